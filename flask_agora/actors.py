@@ -1,0 +1,85 @@
+"""Who is acting, and which rows they may see."""
+
+import enum
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Final
+
+ANONYMOUS_PREFIX: Final = "anonymous:"
+MAX_ID_LENGTH: Final = 191
+"""Two such columns and a timestamp fit in one MySQL index."""
+
+
+class AllTenants(enum.Enum):
+    """The type of `ALL_TENANTS`: the one way to say "every tenant"."""
+
+    ALL_TENANTS = "ALL_TENANTS"
+
+    def __repr__(self) -> str:
+        return "ALL_TENANTS"
+
+
+ALL_TENANTS: Final = AllTenants.ALL_TENANTS
+
+
+def role_names(roles: Iterable[Any]) -> tuple[str, ...]:
+    """Names from a list of strings, or of objects with a ``name``."""
+    if isinstance(roles, str | bytes | Mapping):
+        raise TypeError(f"roles must be a list of names, such as ['admin'], not {roles!r}.")
+    names = [role if isinstance(role, str) else getattr(role, "name", role) for role in roles]
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"A role must be a string or have a .name; got {name!r}.")
+    return tuple(dict.fromkeys(map(str.__str__, names)))
+
+
+def scope_text(value: object, what: str) -> str:
+    """An id or tenant as the text that is stored. It is refused, never cut or cleaned."""
+    text = "" if value is None else str(value)
+    if not 0 < len(text) <= MAX_ID_LENGTH or not text.isprintable():
+        raise ValueError(f"{what} must be 1 to {MAX_ID_LENGTH} printable characters: {value!r}")
+    return text
+
+
+@dataclass(frozen=True, init=False, slots=True)
+class Actor:
+    """A snapshot of a user: safe to keep after the host's session has closed."""
+
+    id: str
+    name: str | None
+    roles: tuple[str, ...]
+    tenant: str | None
+    attributes: Mapping[str, Any]
+
+    def __init__(
+        self,
+        id: object,
+        name: str | None = None,
+        roles: Iterable[Any] = (),
+        tenant: object = None,
+        attributes: Mapping[str, Any] = MappingProxyType({}),
+    ) -> None:
+        put = object.__setattr__
+        put(self, "id", scope_text(id, "An actor's id"))
+        put(self, "name", name)
+        put(self, "roles", role_names(roles))
+        put(self, "tenant", None if tenant in (None, "") else scope_text(tenant, "A tenant"))
+        put(self, "attributes", MappingProxyType(dict(attributes)))
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.tenant))
+
+    @property
+    def anonymous(self) -> bool:
+        """Whether this is a signed-out browser."""
+        return self.id.startswith(ANONYMOUS_PREFIX)
+
+    @property
+    def scope(self) -> dict[str, str]:
+        """The ``tenant`` and ``owner`` columns of this actor's rows. No tenant is ``""``."""
+        return {"tenant": self.tenant or "", "owner": self.id}
+
+    def has_any(self, roles: Iterable[str]) -> bool:
+        """Whether the actor holds at least one of these roles."""
+        return any(role in self.roles for role in roles)

@@ -1,0 +1,26 @@
+"""What a model call used."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. The first four are disjoint, whatever the provider's convention."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    long_cache_write_tokens: int = 0
+    """The part of ``cache_write_tokens`` that is kept for an hour, which costs more."""
+    reported_cost: Decimal | None = None
+    """USD, if the provider says what it charged."""
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.output_tokens

@@ -1,0 +1,49 @@
+"""Errors, kept apart by who reads them: the developer, the client or the model."""
+
+from typing import Any
+
+
+class AgoraError(Exception):
+    """Base of every error that this package raises."""
+
+
+class ConfigurationError(AgoraError):
+    """A developer's mistake. The text gives the cause, then the remedy."""
+
+
+class ToolError(AgoraError):
+    """Raised by a tool to tell the model what went wrong."""
+
+
+class Refusal(AgoraError):
+    """A request that will not be served. Its code and message are safe to show a client."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        details: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.retry_after = retry_after
+        self.details = details or {}
+
+
+class RunFailure(AgoraError):
+    """Ends a run as ``failed``. Its code and message are safe to show a client."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+
+def not_found(what: str) -> Refusal:
+    """One answer for a thing that is missing and a thing that is somebody else's."""
+    return Refusal(404, "not_found", f"There is no such {what}.")

@@ -1,0 +1,109 @@
+"""Messages, in the one shape that is stored and that every provider translates.
+
+A message is a list of parts, each a plain dict with a ``type``:
+
+=============  ==============================  ===========================================
+``text``       ``text``                        What was said.
+``context``    ``text``                        Text for the model alone, never shown.
+``attachment`` ``id, name, media_type``        A stored upload. Providers never get one.
+``file``       ``name, media_type, data``      An image or PDF, in base64. Never stored.
+``call``       ``id, name, arguments``         A tool call that the model asked for.
+``result``     ``call_id, text, error``        That call's one result.
+``opaque``     ``origin, block, text, …``      A provider's own block, such as thinking.
+=============  ==============================  ===========================================
+"""
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Part = dict[str, Any]
+Role = Literal["user", "assistant", "tool", "note"]
+"""A ``note`` is posted to a thread outside any turn, such as a proposal's outcome."""
+
+FILE_TOKENS = 1600
+_PART_TOKENS = 4
+
+
+def new_id() -> str:
+    """32 hex digits that sort by time, so that indexes grow at one end."""
+    return f"{time.time_ns() // 1000:013x}{os.urandom(10).hex()[:19]}"
+
+
+@dataclass(slots=True)
+class Message:
+    role: Role
+    parts: list[Part]
+    id: str = field(default_factory=new_id)
+    metadata: Json = field(default_factory=dict)
+    seq: int = 0
+    """Its place in the thread, from 1; 0 until stored."""
+    run_id: str | None = None
+    created_at: float = 0.0
+
+    @property
+    def text(self) -> str:
+        return "".join(part["text"] for part in self.parts if part["type"] == "text")
+
+    @property
+    def calls(self) -> list[Part]:
+        return [part for part in self.parts if part["type"] == "call"]
+
+
+def text_part(text: str) -> Part:
+    return {"type": "text", "text": text}
+
+
+def context_part(text: str) -> Part:
+    return {"type": "context", "text": text}
+
+
+def call_part(id: str, name: str, arguments: Any) -> Part:
+    return {"type": "call", "id": id, "name": name, "arguments": arguments}
+
+
+def result_part(call_id: str, text: str, *, error: bool = False) -> Part:
+    return {"type": "result", "call_id": call_id, "text": text, "error": error}
+
+
+def clean(text: str) -> str:
+    """Replace what a database or a provider refuses: NUL and lone surrogates."""
+    if not text.isascii():
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\0", "\ufffd")
+
+
+def clean_all(value: Any) -> Any:
+    """`clean` every string and key in a JSON value."""
+    if isinstance(value, str):
+        return clean(value)
+    if isinstance(value, dict):
+        return {clean_all(key): clean_all(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [clean_all(item) for item in value]
+    return value
+
+
+def text_tokens(text: str) -> int:
+    """A quick estimate: four ASCII characters a token, and a token for any other character."""
+    if text.isascii():
+        return len(text) // 4
+    plain = len(text.encode("ascii", "ignore"))
+    return plain // 4 + len(text) - plain
+
+
+def estimate_tokens(messages: Iterable[Message]) -> int:
+    total = 0
+    for message in messages:
+        for part in message.parts:
+            if "text" in part:
+                total += text_tokens(part["text"])
+            elif "arguments" in part:
+                total += text_tokens(str(part["arguments"]))
+            elif "media_type" in part:
+                total += part.get("tokens", FILE_TOKENS)
+            total += _PART_TOKENS
+    return total
