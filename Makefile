@@ -1,0 +1,56 @@
+# Each target sets up what it needs in .venv and node_modules; only python3 and npm are assumed.
+PYTHON ?= python3
+PORT ?= 8000
+TURNS ?= 2000
+
+BIN := .venv/bin
+EXTRAS = $(shell $(PYTHON) -c "import tomllib; \
+	print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'], sep=',')")
+
+.PHONY: demo test lint format soak bench dist setup
+
+demo: .venv/.server
+	$(BIN)/gunicorn --config example_app/gunicorn.conf.py --bind 127.0.0.1:$(PORT) example_app.app:app
+
+test: setup
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not opt_in" $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+format: setup
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+soak: setup
+	$(BIN)/python -m tests.faults.soak --turns $(TURNS) $(ARGS)
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ARGS)
+
+dist: setup
+	$(BIN)/python -m build
+
+setup: .venv/.dev node_modules/.package-lock.json
+
+# Dependency groups need pip 25.1.
+.venv/.pip:
+	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or \
+		sys.exit('Python 3.11 or later is needed: make PYTHON=python3.11')"
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	@touch $@
+
+.venv/.server: pyproject.toml package.json | .venv/.pip
+	$(BIN)/python -m pip install --quiet --editable ".[server]"
+	@touch $@
+
+.venv/.dev: pyproject.toml package.json | .venv/.pip
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]" --group dev
+	@touch .venv/.server $@
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --ignore-scripts
