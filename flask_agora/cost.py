@@ -1,4 +1,4 @@
-"""What a model call used."""
+"""What a model call used, and what that costs."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -24,3 +24,26 @@ class Usage:
     @property
     def total_tokens(self) -> int:
         return self.prompt_tokens + self.output_tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Rates:
+    """USD per million tokens."""
+
+    input: Decimal
+    output: Decimal
+    cache_read: Decimal
+    cache_write: Decimal
+    cache_write_1h: Decimal
+
+    def cost(self, usage: Usage) -> Decimal:
+        """USD, exactly: each token is priced once."""
+        long = usage.long_cache_write_tokens
+        millionths = (
+            self.input * usage.input_tokens
+            + self.output * usage.output_tokens
+            + self.cache_read * usage.cache_read_tokens
+            + self.cache_write * (usage.cache_write_tokens - long)
+            + self.cache_write_1h * long
+        )
+        return millionths.scaleb(-6)

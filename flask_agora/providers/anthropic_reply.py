@@ -1,0 +1,138 @@
+"""From the Messages API's events to chunks and a reply."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from flask_agora.cost import Usage
+from flask_agora.messages import Json, Message, Part, call_part, text_part
+from flask_agora.providers import failures, wire
+from flask_agora.providers.anthropic_prompt import THINKING, Prompt
+from flask_agora.providers.base import (
+    CallDelta,
+    CallStart,
+    Chunk,
+    ProviderError,
+    Reply,
+    StopReason,
+    TextDelta,
+    ThinkingDelta,
+)
+
+_STOPS: dict[str, StopReason] = {
+    "tool_use": "calls",
+    "max_tokens": "length",
+    "pause_turn": "pause",
+    "refusal": "refusal",
+    "model_context_window_exceeded": "context_full",
+}
+_OWN_CALL_ID = re.compile(r"toolu_[a-zA-Z0-9_]{12,34}")
+
+
+class ReplyReader:
+    def __init__(self, prompt: Prompt, history: list[Message]) -> None:
+        self._prompt = prompt
+        self._history = history
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[int, list[str]] = {}
+        self._call_ids: set[str] | None = None
+        self._counts: Json = {}
+        self._stop: str | None = None
+
+    def read(self, events: Iterable[bytes]) -> Iterator[Chunk]:
+        pieces = self._pieces
+        for data in events:
+            event = wire.decode(data)
+            delta = event.get("delta")
+            if delta and delta.get("type") == "text_delta":
+                pieces[event["index"]].append(delta["text"])
+                yield TextDelta(delta["text"])
+            elif chunk := self._take(event):
+                yield chunk
+
+    def reply(self) -> Reply:
+        if self._stop is None:
+            raise failures.interrupted("the stream ended before the reply did")
+        if self._stop == "schema_enforcement_failed":
+            raise ProviderError("model_error", "The model's reply was malformed.", retryable=True)
+        stop = _STOPS.get(self._stop, "end")
+        parts = [part for index in self._blocks if (part := self._part(index))]
+        if any(part["type"] == "opaque" for part in parts):
+            self._prompt.seal(parts)
+        return wire.reply(parts, stop, self._usage())
+
+    def _take(self, event: Json) -> Chunk | None:
+        match event.get("type"):
+            case "content_block_delta":
+                return self._extend(event["index"], event["delta"])
+            case "content_block_start":
+                return self._open(event["index"], event["content_block"])
+            case "message_start":
+                return self._count(event["message"].get("usage"))
+            case "message_delta":
+                self._stop = event["delta"].get("stop_reason") or self._stop
+                return self._count(event.get("usage"))
+            case "error":
+                raise failures.from_event(event.get("error"))
+        return None
+
+    def _open(self, index: int, block: Json) -> Chunk | None:
+        self._blocks[index] = block
+        text = block.get("text") or block.get("thinking")
+        self._pieces[index] = [text] if text else []
+        if block["type"] == "tool_use":
+            block["id"] = self._unique(block.get("id") or "")
+            return CallStart(block["id"], block["name"])
+        if text:
+            return TextDelta(text) if block["type"] == "text" else ThinkingDelta(text)
+        return None
+
+    def _extend(self, index: int, delta: Json) -> Chunk | None:
+        block = self._blocks[index]
+        if text := delta.get("thinking"):
+            self._pieces[index].append(text)
+            return ThinkingDelta(text)
+        if (text := delta.get("partial_json")) and block["type"] == "tool_use":
+            self._pieces[index].append(text)
+            return CallDelta(block["id"], text)
+        if "signature" in delta:
+            block["signature"] = delta["signature"]
+        return None
+
+    def _unique(self, id: str) -> str:
+        """Anthropic's ids are kept, since thinking is bound to them. A stand-in's may repeat."""
+        if self._call_ids is None:
+            self._call_ids = {call["id"] for message in self._history for call in message.calls}
+        if id in self._call_ids or not _OWN_CALL_ID.fullmatch(id):
+            id = wire.new_call_id()
+        self._call_ids.add(id)
+        return id
+
+    def _count(self, counts: Json | None) -> Usage:
+        for name, count in (counts or {}).items():
+            if count is not None:
+                self._counts[name] = count
+        return self._usage()
+
+    def _usage(self) -> Usage:
+        counts = self._counts
+        return Usage(
+            counts.get("input_tokens", 0),
+            counts.get("output_tokens", 0),
+            counts.get("cache_read_input_tokens", 0),
+            counts.get("cache_creation_input_tokens", 0),
+            counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens") or 0,
+            wire.reported_cost(counts),
+        )
+
+    def _part(self, index: int) -> Part | None:
+        block, text = self._blocks[index], "".join(self._pieces[index])
+        if block["type"] == "text":
+            return text_part(text) if text else None
+        if block["type"] == "tool_use":
+            arguments = wire.parse_arguments(text) if text else block.get("input") or {}
+            return call_part(block["id"], block["name"], arguments)
+        if block["type"] not in THINKING or not (block.get("signature") or block.get("data")):
+            return None
+        if block["type"] == "thinking":
+            block["thinking"] = text
+        return {"type": "opaque", "origin": self._prompt.origin, "block": block, "text": text}

@@ -1,0 +1,59 @@
+"""SDK clients, built at first use in each process: one from before a fork shares its sockets."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from flask_agora.errors import ConfigurationError
+from flask_agora.providers.base import ProviderError
+
+ApiKey = str | Callable[[str | None], str | None] | None
+"""A key, or a function from a tenant to its key. ``None`` leaves it to the SDK's environment."""
+
+_KEYS_KEPT = 1024
+
+
+@functools.cache
+def connection_pool(sdk: ModuleType, pid: int) -> Any:
+    """The one HTTP client that all keys and models of an SDK share."""
+    import httpx2
+
+    # With a cap on connections, the stream past it would wait in silence.
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=30)
+    return sdk.DefaultHttpxClient(limits=limits, timeout=httpx2.Timeout(300, connect=5, pool=5))
+
+
+class Clients:
+    """A provider's clients: the host's own, or else one for each key."""
+
+    def __init__(
+        self,
+        given: Any,
+        api_key: ApiKey,
+        build: Callable[[str | None], Any],
+        adapt: Callable[[Any], Any] = lambda client: client,
+    ) -> None:
+        if given is not None and api_key is not None:
+            raise ConfigurationError("Give a provider `client` or `api_key`, not both.")
+        self._given = given
+        self._api_key = api_key
+        self._build = build
+        self._adapt = adapt
+        self._cached = functools.lru_cache(_KEYS_KEPT)(self._create)
+
+    def get(self, tenant: str | None = None) -> Any:
+        key = self._api_key(tenant) if callable(self._api_key) else self._api_key
+        return self._cached(os.getpid(), key)
+
+    def warm(self) -> None:
+        """A missing key is left for the first turn to report."""
+        with contextlib.suppress(ProviderError):
+            self._cached(os.getpid(), None if callable(self._api_key) else self._api_key)
+
+    def _create(self, pid: int, key: str | None) -> Any:
+        if self._given is None:
+            return self._build(key)
+        return self._adapt(self._given() if callable(self._given) else self._given)

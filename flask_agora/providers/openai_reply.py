@@ -1,0 +1,160 @@
+"""From the Chat Completions API's events to chunks and a reply."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from flask_agora.cost import Usage
+from flask_agora.messages import (
+    Json,
+    Message,
+    Part,
+    call_part,
+    estimate_tokens,
+    text_part,
+    text_tokens,
+)
+from flask_agora.providers import failures, wire
+from flask_agora.providers.base import (
+    CallDelta,
+    CallStart,
+    Chunk,
+    ModelRequest,
+    Reply,
+    StopReason,
+    TextDelta,
+    ThinkingDelta,
+)
+
+# Some servers say "stop" after calls. `wire.reply` makes it "end" if there were none.
+_STOPS: dict[str, StopReason] = {
+    "stop": "calls",
+    "tool_calls": "calls",
+    "length": "length",
+    "content_filter": "refusal",
+}
+
+
+@dataclass(slots=True)
+class _Call:
+    their_id: str | None
+    name: str
+    id: str = field(default_factory=wire.new_call_id)
+    """Our own, since some servers number their calls from zero in every reply."""
+    pieces: list[str] = field(default_factory=list)
+    extra: Json | None = None
+    """Gemini's signature of the thinking behind the call."""
+
+
+class ReplyReader:
+    def __init__(self, request: ModelRequest, origin: str) -> None:
+        self.origin = origin
+        self._request = request
+        self._text: list[str] = []
+        self._thinking: list[str] = []
+        self._thinking_field = ""
+        self._details: list[Json] = []
+        self._calls: list[_Call] = []
+        self._open_calls: dict[int | None, _Call] = {}
+        self._refused = False
+        self._finish: str | None = None
+        self._usage: Usage | None = None
+
+    def read(self, events: Iterable[bytes]) -> Iterator[Chunk]:
+        for data in events:
+            if data.strip() in (b"[DONE]", b""):
+                continue
+            event = wire.decode(data)
+            if event.get("usage"):
+                self._usage = _usage(event["usage"])
+                yield self._usage
+            if event.get("error"):
+                raise failures.from_event(event["error"])
+            for choice in (event.get("choices") or ())[:1]:
+                self._finish = choice.get("finish_reason") or self._finish
+                yield from self._take(choice.get("delta") or {})
+
+    def reply(self) -> Reply:
+        if self._finish in (None, "error"):
+            raise failures.interrupted("the stream ended before the reply did")
+        parts = [part] if (part := self._opaque()) else []
+        if self._text:
+            parts.append(text_part("".join(self._text)))
+        for call in self._calls:
+            parts.append(call_part(call.id, call.name, wire.parse_arguments("".join(call.pieces))))
+        stop = "refusal" if self._refused else _STOPS.get(str(self._finish), "end")
+        return wire.reply(parts, stop, self._usage or self._estimate(parts))
+
+    def _take(self, delta: Json) -> Iterator[Chunk]:
+        name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+        if text := delta.get(name):
+            self._thinking_field = name
+            self._thinking.append(text)
+            yield ThinkingDelta(text)
+        for detail in delta.get("reasoning_details") or ():
+            self._add_detail(detail)
+        if text := delta.get("content") or delta.get("refusal"):
+            self._refused |= bool(delta.get("refusal"))
+            self._text.append(text)
+            yield TextDelta(text)
+        for piece in delta.get("tool_calls") or ():
+            yield from self._extend_call(piece)
+
+    def _extend_call(self, piece: Json) -> Iterator[Chunk]:
+        function = piece.get("function") or {}
+        call = self._open_calls.get(piece.get("index"))
+        # Some servers give parallel calls one index, and tell them apart by id.
+        if call is None or (
+            function.get("name") and piece.get("id") not in (None, "", call.their_id)
+        ):
+            call = _Call(piece.get("id"), function.get("name") or "")
+            self._open_calls[piece.get("index")] = call
+            self._calls.append(call)
+            yield CallStart(call.id, call.name)
+        call.name = call.name or function.get("name") or ""
+        call.extra = piece.get("extra_content") or call.extra
+        if text := function.get("arguments"):
+            call.pieces.append(text)
+            yield CallDelta(call.id, text)
+
+    def _add_detail(self, detail: Json) -> None:
+        """OpenRouter streams a signed reasoning block in pieces, and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        same = all(detail.get(key) == last.get(key) for key in ("type", "index"))
+        name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
+            detail.get("type", "")
+        )
+        if same and name:
+            text = (last.get(name) or "") + (detail.get(name) or "")
+            last |= {key: value for key, value in detail.items() if value} | {name: text}
+        else:
+            self._details.append(detail)
+
+    def _opaque(self) -> Part | None:
+        text = "".join(self._thinking)
+        block: Json = {self._thinking_field: text} if text else {}
+        if self._details:
+            block = {"reasoning_details": self._details}
+        extras = {call.id: call.extra for call in self._calls if call.extra}
+        if not (block or extras):
+            return None
+        part = {"type": "opaque", "origin": self.origin, "block": block, "text": text}
+        return part | {"calls": extras}
+
+    def _estimate(self, parts: list[Part]) -> Usage:
+        """A server that reports no usage must not be free under a token budget."""
+        request = self._request
+        fixed = text_tokens(request.system + str(request.tools))
+        output = estimate_tokens([Message("assistant", parts)])
+        return Usage(fixed + estimate_tokens(request.messages), output)
+
+
+def _usage(usage: Json) -> Usage:
+    details = usage.get("prompt_tokens_details") or {}
+    read = details.get("cached_tokens") or 0
+    # The first is OpenAI's and OpenRouter's name, the second Vercel's.
+    written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0
+    prompt = usage.get("prompt_tokens") or 0
+    # Gemini and Grok count reasoning in the total alone.
+    output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
+    fresh = max(prompt - read - written, 0)
+    return Usage(fresh, output, read, written, reported_cost=wire.reported_cost(usage))
