@@ -10,12 +10,10 @@ from flask_agora.cost import Rates, Usage
 from flask_agora.errors import ConfigurationError
 from flask_agora.prices import ids
 from flask_agora.prices.listed import listed_price
-from flask_agora.prices.rates import Price, doubt, parse_rates
+from flask_agora.prices.rates import CONSOLE, Price, doubt, parse_rates
 
 log = logging.getLogger("flask_agora.prices")
 
-CONSOLE = "console"
-SYNCED = "models.dev"
 _KEPT_SECONDS = 60
 _NOTHING_STORED: Mapping[str, Price] = {}
 

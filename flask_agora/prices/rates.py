@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from flask_agora.cost import Rates
 
+CONSOLE = "console"
+SYNCED = "models.dev"
 RATE_NAMES = tuple(field.name for field in fields(Rates))
 _PLAUSIBLE = (Decimal("0.001"), Decimal(1000))
 _HIGHEST = Decimal(10) ** 9

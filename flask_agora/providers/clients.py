@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import Any
 
 from flask_agora.errors import ConfigurationError
-from flask_agora.providers.base import ProviderError
 
 ApiKey = str | Callable[[str | None], str | None] | None
 """A key, or a function from a tenant to its key. ``None`` leaves it to the SDK's environment."""
@@ -49,8 +48,8 @@ class Clients:
         return self._cached(os.getpid(), key)
 
     def warm(self) -> None:
-        """A missing key is left for the first turn to report."""
-        with contextlib.suppress(ProviderError):
+        """A failure, such as a missing key, is left for the first turn to report."""
+        with contextlib.suppress(Exception):
             self._cached(os.getpid(), None if callable(self._api_key) else self._api_key)
 
     def _create(self, pid: int, key: str | None) -> Any:
