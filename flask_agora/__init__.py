@@ -1,0 +1,32 @@
+"""A governed AI agent for an existing Flask app."""
+
+from flask_agora import signals
+from flask_agora.actors import ALL_TENANTS, Actor
+from flask_agora.agents import Persona
+from flask_agora.errors import (
+    AgoraError,
+    ConfigurationError,
+    OutcomeUnknown,
+    Refusal,
+    ToolError,
+)
+from flask_agora.extension import Agora
+from flask_agora.globals import current_actor, current_call, current_run
+from flask_agora.result import Result
+
+__all__ = [
+    "ALL_TENANTS",
+    "Actor",
+    "Agora",
+    "AgoraError",
+    "ConfigurationError",
+    "OutcomeUnknown",
+    "Persona",
+    "Refusal",
+    "Result",
+    "ToolError",
+    "current_actor",
+    "current_call",
+    "current_run",
+    "signals",
+]

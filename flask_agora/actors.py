@@ -4,7 +4,7 @@ import enum
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Final
+from typing import Any, Final, TypedDict
 
 ANONYMOUS_PREFIX: Final = "anonymous:"
 MAX_ID_LENGTH: Final = 191
@@ -21,6 +21,13 @@ class AllTenants(enum.Enum):
 
 
 ALL_TENANTS: Final = AllTenants.ALL_TENANTS
+
+
+class Scope(TypedDict):
+    """Whose a row is. No tenant is ``""``."""
+
+    tenant: str
+    owner: str
 
 
 def role_names(roles: Iterable[Any]) -> tuple[str, ...]:
@@ -76,8 +83,7 @@ class Actor:
         return self.id.startswith(ANONYMOUS_PREFIX)
 
     @property
-    def scope(self) -> dict[str, str]:
-        """The ``tenant`` and ``owner`` columns of this actor's rows. No tenant is ``""``."""
+    def scope(self) -> Scope:
         return {"tenant": self.tenant or "", "owner": self.id}
 
     def has_any(self, roles: Iterable[str]) -> bool:

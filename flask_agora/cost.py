@@ -47,3 +47,12 @@ class Rates:
             + self.cache_write_1h * long
         )
         return millionths.scaleb(-6)
+
+
+def to_pico(usd: Decimal) -> int:
+    """Costs are stored as whole picodollars, which every database adds up exactly."""
+    return int(usd.scaleb(12).to_integral_value())
+
+
+def to_usd(pico: int) -> Decimal:
+    return Decimal(pico).scaleb(-12)

@@ -15,6 +15,10 @@ class ToolError(AgoraError):
     """Raised by a tool to tell the model what went wrong."""
 
 
+class OutcomeUnknown(ToolError):
+    """Raised by an action that cannot tell whether its side effect happened."""
+
+
 class Refusal(AgoraError):
     """A request that will not be served. Its code and message are safe to show a client."""
 
@@ -47,3 +51,7 @@ class RunFailure(AgoraError):
 def not_found(what: str) -> Refusal:
     """One answer for a thing that is missing and a thing that is somebody else's."""
     return Refusal(404, "not_found", f"There is no such {what}.")
+
+
+def signed_out() -> Refusal:
+    return Refusal(401, "unauthenticated", "Sign in first.")

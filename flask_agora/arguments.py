@@ -1,0 +1,98 @@
+"""A tool's arguments: their JSON schema, and validation against it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, Protocol, get_type_hints
+
+import docstring_parser
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+
+from flask_agora.errors import ConfigurationError, ToolError
+from flask_agora.messages import Json
+
+_STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+_MAX_PROBLEMS = 10
+
+
+class Valid(NamedTuple):
+    values: Json
+    """What the function is called with."""
+    shown: Json
+    """The same as JSON, defaults included: what a card shows and the store keeps."""
+
+
+class Arguments(Protocol):
+    @property
+    def schema(self) -> Json: ...
+
+    def validate(self, given: Any) -> Valid:
+        """Raise `ToolError` if they do not fit."""
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles only repeat the names, and the model is paid to read them."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def describe(function: Callable[..., Any]) -> str:
+    """The docstring, without its list of parameters."""
+    return (docstring_parser.parse(inspect.getdoc(function) or "").description or "").strip()
+
+
+def problems(error: ValidationError) -> str:
+    """Each field and what is wrong with it. The values are left out: they may be secrets."""
+    found = error.errors(include_url=False, include_input=False)[:_MAX_PROBLEMS]
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc'])) or 'value'}: {problem['msg']}" for problem in found
+    )
+
+
+class SignatureArguments:
+    """Read from a function's signature, with descriptions from its docstring."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        try:
+            fields = dict(enumerate(_fields(function, name)))
+            # Fields are numbered and aliased, so that any parameter name is allowed.
+            definitions: Json = {f"p{number}": field for number, field in fields.items()}
+            self._model = create_model(name, __config__=_STRICT, **definitions)
+            self.schema = self._model.model_json_schema(schema_generator=_Untitled)
+        except (NameError, PydanticUserError) as error:
+            raise ConfigurationError(
+                f"The parameters of the tool {name!r} have no JSON schema: {error} "
+                "Annotate them with JSON types, dataclasses or pydantic models."
+            ) from error
+        del self.schema["title"]
+        self._names = {key: str(field.alias) for key, field in self._model.model_fields.items()}
+
+    def validate(self, given: Any) -> Valid:
+        try:
+            parsed = self._model.model_validate(given)
+        except ValidationError as error:
+            raise ToolError(f"Invalid arguments. {problems(error)}") from None
+        values = {name: getattr(parsed, key) for key, name in self._names.items()}
+        return Valid(values, parsed.model_dump(mode="json", by_alias=True, warnings=False))
+
+
+def _fields(function: Callable[..., Any], name: str) -> list[tuple[Any, Any]]:
+    documented = docstring_parser.parse(inspect.getdoc(function) or "").params
+    descriptions = {parameter.arg_name: parameter.description for parameter in documented}
+    hints = get_type_hints(function, include_extras=True)
+    fields = []
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise ConfigurationError(
+                f"The tool {name!r} takes {parameter}, which a model cannot pass by name. "
+                "Give it plain named parameters."
+            )
+        options: Json = {"alias": parameter.name}
+        if description := descriptions.get(parameter.name):
+            options["description"] = description
+        info: FieldInfo = Field(**options)
+        default = ... if parameter.default is parameter.empty else parameter.default
+        fields.append((Annotated[hints.get(parameter.name, Any), info], default))
+    return fields

@@ -1,0 +1,77 @@
+"""The ``AGORA_*`` keys of an app's config, validated once, at ``init_app``."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from flask_agora.config.core import CoreSettings
+from flask_agora.config.governance import GovernanceSettings
+from flask_agora.config.money import MoneySettings
+from flask_agora.errors import ConfigurationError
+
+PREFIX = "AGORA_"
+
+
+class Settings(
+    CoreSettings,
+    GovernanceSettings,
+    MoneySettings,
+):
+    """``AGORA_MAX_STEPS`` is ``max_steps``, and so on."""
+
+
+def load_settings(config: Mapping[str, Any]) -> Settings:
+    values = {
+        key.removeprefix(PREFIX).lower(): value
+        for key, value in config.items()
+        if key.startswith(PREFIX)
+    }
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        problems = error.errors()
+        # A value that fits no member of a union fails once for each; the deepest says most.
+        worst = max(problems, key=lambda problem: len(problem["loc"]))
+        # The values may be secrets, so the chained error, which shows them, is dropped.
+        raise ConfigurationError(_explain(worst, values)) from None
+
+
+def _explain(problem: ErrorDetails, values: Mapping[str, Any]) -> str:
+    field, *rest = map(str, problem["loc"])
+    key = PREFIX + field.upper() + _path(values[field], problem["loc"][1:])
+    if problem["type"] == "missing":
+        return f"{key} lacks the key {rest[-1]!r}."
+    if problem["type"] != "extra_forbidden":
+        return f"{key} is not valid: {problem['msg'].removeprefix('Value error, ')}."
+    if rest:
+        nearest = repr(_nearest(rest[-1], set(_keys(Settings.model_fields[field].annotation))))
+    else:
+        nearest = PREFIX + _nearest(field, set(Settings.model_fields)).upper()
+    return f"{key} is not a setting. Did you mean {nearest}?"
+
+
+def _path(value: Any, location: tuple[int | str, ...]) -> str:
+    """The location as subscripts, without the names of union members that pydantic adds."""
+    path = ""
+    for step in location:
+        in_mapping = isinstance(value, Mapping) and step in value
+        if in_mapping or (isinstance(value, list | tuple) and isinstance(step, int)):
+            path += f"[{step!r}]"
+            value = value[step]
+    return path
+
+
+def _keys(annotation: Any) -> Iterator[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield name
+            yield from _keys(field.annotation)
+    for argument in get_args(annotation):
+        yield from _keys(argument)
+
+
+def _nearest(name: str, names: set[str]) -> str:
+    return difflib.get_close_matches(name, sorted(names), n=1, cutoff=0)[0]

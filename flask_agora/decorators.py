@@ -1,0 +1,107 @@
+"""The decorators with which a host declares tools, agents, hooks and callbacks."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, overload
+
+from flask_agora.agents import Agent
+from flask_agora.declarations import Declarations
+from flask_agora.errors import ConfigurationError
+from flask_agora.hooks import HOST_HOOKS, hooks_of, host_hook
+from flask_agora.tools import Tool
+
+F = TypeVar("F", bound=Callable[..., Any])
+P = TypeVar("P")
+
+_TOOL_OPTIONS = ("name", "description", "roles", "timeout", "anonymous", "max_result")
+_ACTION_OPTIONS = (*_TOOL_OPTIONS, "approver", "can_decide", "mode", "ttl", "idempotent")
+
+
+class Decorators:
+    """Each works before or after ``init_app``, and returns the function unchanged."""
+
+    declarations: Declarations
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+    @overload
+    def tool(self, /, **options: Any) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, **options: Any) -> Any:
+        """Declare a read, which runs at once.
+
+        Options: ``name``, ``description``, ``roles``, ``timeout``, ``anonymous``, ``max_result``.
+        """
+        return self._declare(function, {"kind": "read"}, options, _TOOL_OPTIONS)
+
+    @overload
+    def action(self, function: F, /) -> F: ...
+    @overload
+    def action(self, /, **options: Any) -> Callable[[F], F]: ...
+    def action(self, function: Any = None, /, **options: Any) -> Any:
+        """Declare a side effect, which waits for approval.
+
+        Options: those of `tool`, ``approver``, ``can_decide``, ``mode``, ``ttl``, ``idempotent``.
+        """
+        return self._declare(function, {"kind": "action"}, options, _ACTION_OPTIONS)
+
+    def agent(self, name: str, **options: Any) -> None:
+        """Declare a further agent, with the options of `Agora` itself."""
+        self.declarations.add_agent(Agent(name=name, **options))
+
+    def identity_loader(self, function: F) -> F:
+        """``() -> user_id``, ``(user_id, tenant)`` or ``None``, for this request."""
+        return self.declarations.set("identity_loader", function)
+
+    def actor_loader(self, function: F) -> F:
+        """From an identity to an `Actor`, or ``None``. It must not need a request."""
+        return self.declarations.set("actor_loader", function)
+
+    def governance_authorize(self, function: F) -> F:
+        """``(actor) -> bool or ALL_TENANTS``: who may open the console."""
+        return self.declarations.set("governance_authorize", function)
+
+    def agent_resolver(self, function: F) -> F:
+        """``(actor, name asked for or None) -> name``: which agent takes a message."""
+        return self.declarations.set("agent_resolver", function)
+
+    def readiness_check(self, function: F) -> F:
+        """``()``: ``/ready`` fails if it raises, returns ``False`` or takes too long."""
+        return self.declarations.add("readiness_check", function)
+
+    def hook(self, name: str, *, priority: int = 0) -> Callable[[F], F]:
+        """Call the function at the point ``name``. Higher priorities go first."""
+
+        def register(function: F) -> F:
+            self.declarations.add_hooks(host_hook(name, function, priority))
+            return function
+
+        return register
+
+    def plugin(self, plugin: P) -> P:
+        """Add each method of an object that is named after a hook."""
+        hooks = list(hooks_of(plugin, HOST_HOOKS))
+        if isinstance(plugin, type) or not hooks:
+            raise ConfigurationError(
+                f"{plugin!r} is not a plugin. Give an instance with one or more of these "
+                f"methods: {', '.join(HOST_HOOKS)}."
+            )
+        self.declarations.add_hooks(*hooks)
+        return plugin
+
+    def hook_error_handler(self, function: F) -> F:
+        """``(hook name, exception)``: told of each hook that fails, after it is logged."""
+        return self.declarations.set("hook_error_handler", function)
+
+    def _declare(
+        self, function: Any, fixed: dict[str, Any], options: dict[str, Any], known: Iterable[str]
+    ) -> Any:
+        if unknown := options.keys() - set(known):
+            raise TypeError(f"{min(unknown)!r} is not an option here. Options: {', '.join(known)}.")
+
+        def register(function: F) -> F:
+            if not callable(function):
+                raise TypeError(f"Options go by keyword, such as name={function!r}.")
+            named = {"name": getattr(function, "__name__", None), **options}
+            self.declarations.add_tool(Tool(function=function, **fixed, **named))
+            return function
+
+        return register if function is None else register(function)

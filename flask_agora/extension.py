@@ -1,0 +1,153 @@
+"""The extension: ``Agora(app)``."""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from flask import Flask, current_app, has_app_context, has_request_context
+from werkzeug.local import LocalProxy
+
+from flask_agora import web
+from flask_agora.actors import Actor
+from flask_agora.agents import Agent
+from flask_agora.config import load_settings
+from flask_agora.declarations import Declarations
+from flask_agora.decorators import Decorators
+from flask_agora.errors import ConfigurationError
+from flask_agora.events import Event
+from flask_agora.installation import Installation
+from flask_agora.messages import Json
+from flask_agora.result import Result, View
+from flask_agora.runs import decisions, sending, stopping, threads
+from flask_agora.runs.runtime import Runtime, get_runtime
+from flask_agora.runs.views import approval_view
+from flask_agora.store.host_migrations import hide_tables
+
+
+class Agora(Decorators):
+    """Gives a Flask app a governed agent.
+
+    ``decorators`` wrap each of its views that needs an actor. The other options describe the
+    default agent, as for `agent`.
+    """
+
+    def __init__(
+        self,
+        app: Flask | None = None,
+        *,
+        decorators: Iterable[Callable[..., Any]] = (),
+        **options: Any,
+    ) -> None:
+        self.declarations = Declarations(Agent(**options))
+        self._view_decorators = tuple(decorators)
+        self._apps: weakref.WeakSet[Flask] = weakref.WeakSet()
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(self, app: Flask) -> None:
+        """Validate the config and register routes and commands. It does no I/O."""
+        if "agora" in app.extensions:
+            raise ConfigurationError(f"The app {app.name!r} has an Agora already.")
+        installation = Installation(app, load_settings(app.config), self.declarations)
+        app.extensions["agora"] = installation
+        app.before_request_funcs.setdefault(None, []).insert(0, installation.serve)
+        web.register(app, installation.settings, self._view_decorators)
+        hide_tables()
+        self._apps.add(app)
+
+    def ask(
+        self, text: str, *, actor: Actor, thread_id: str | None = None, **options: Any
+    ) -> Result:
+        """Run a turn until it ends or waits. Options: ``agent``, ``persona``, ``model``."""
+        with self._working() as runtime:
+            sent = self._send(runtime, text, actor, thread_id, **options)
+        return Result.of(sending.outcome(runtime, sent))
+
+    def stream(
+        self, text: str, *, actor: Actor, thread_id: str | None = None, **options: Any
+    ) -> Iterator[Event]:
+        """Like `ask`, but yield the run's AG-UI events as they come."""
+        with self._runtime() as runtime:
+            sent = self._send(runtime, text, actor, thread_id, **options)
+        yield from sent.follower
+        runtime.hub.flush()
+
+    def run(self, id: str, *, actor: Actor) -> Result:
+        """One of the actor's runs, as it stands now."""
+        with self._runtime() as runtime:
+            return Result.of(threads.run_result(runtime, _plain(actor), id))
+
+    def cancel(self, run_id: str, *, actor: Actor) -> Result:
+        with self._working() as runtime:
+            stopping.cancel(runtime, threads.owned_run(runtime, _plain(actor), run_id))
+        return self.run(run_id, actor=actor)
+
+    def approve(
+        self, id: str, *, actor: Actor, arguments: Json | None = None, remember: bool = False
+    ) -> View:
+        """Approve as this actor. Raises the `Refusal` that the HTTP route would answer with."""
+        return self._decide(id, actor, approve=True, arguments=arguments, remember=remember)
+
+    def reject(self, id: str, *, actor: Actor, reason: str | None = None) -> View:
+        return self._decide(id, actor, approve=False, reason=reason)
+
+    def _decide(self, id: str, actor: Actor, **decision: Any) -> View:
+        with self._working() as runtime:
+            decisions.decide(runtime, _plain(actor), id, via="python", **decision)
+        with self._runtime():
+            return View(approval_view(decisions.visible(runtime, _plain(actor), id)))
+
+    def _send(
+        self,
+        runtime: Runtime,
+        text: str,
+        actor: Actor,
+        thread_id: str | None,
+        *,
+        agent: str | None = None,
+        persona: str | None = None,
+        model: str | None = None,
+        attachments: Iterable[str] = (),
+    ) -> sending.Sent:
+        submission = sending.Submission(
+            actor=_plain(actor),
+            text=text,
+            thread_id=thread_id,
+            agent=agent,
+            persona=persona,
+            model=model,
+            attachments=list(attachments),
+        )
+        return sending.send(runtime, submission)
+
+    @contextmanager
+    def _runtime(self) -> Iterator[Runtime]:
+        """The runtime of the current app, or else of the only one, inside an app context."""
+        if has_app_context() and current_app._get_current_object() in self._apps:  # type: ignore[attr-defined]
+            yield get_runtime()
+            return
+        apps = list(self._apps)
+        if len(apps) != 1:
+            raise ConfigurationError(
+                f"This Agora has {len(apps)} apps. Call it inside `with app.app_context():`, "
+                "after init_app(app)."
+            )
+        with apps[0].app_context():
+            yield get_runtime()
+
+    @contextmanager
+    def _working(self) -> Iterator[Runtime]:
+        """A script or a job may exit at once, so there the work is finished before returning."""
+        with self._runtime() as runtime:
+            with nullcontext() if has_request_context() else runtime.tasks.settled():
+                yield runtime
+            runtime.hub.flush()
+
+
+def _plain(actor: Any) -> Actor:
+    """``current_actor`` is a proxy, which means nothing on another thread."""
+    actor = actor._get_current_object() if isinstance(actor, LocalProxy) else actor
+    if not isinstance(actor, Actor):
+        raise TypeError(f"actor must be an Actor, such as Actor(user.id), not {actor!r}.")
+    return actor

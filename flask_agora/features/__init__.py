@@ -1,0 +1,31 @@
+"""Features add tools and hooks to the loop, which imports none of them.
+
+Each is a plugin class that takes the runtime. One that is off is never imported.
+"""
+
+from collections.abc import Callable
+from pkgutil import resolve_name
+
+from flask_agora.config import Settings
+from flask_agora.declarations import Declarations
+from flask_agora.runs.runtime import Runtime
+
+IsOn = Callable[[Settings, Declarations], object]
+
+# The order here is the order of their hooks, unless a class sets `priority`.
+FEATURES: dict[str, IsOn] = {}
+
+
+def install(runtime: Runtime) -> None:
+    """Add the features that are on, as ``runtime.features[<module name>]``."""
+    for path, is_on in FEATURES.items():
+        name = path.partition(":")[0].partition(".")[0]
+        if name not in runtime.features and is_on(runtime.settings, runtime.declarations):
+            runtime.features[name] = resolve_name(f"{__name__}.{path}")(runtime)
+    runtime.load_hooks()
+
+
+def tool_names(runtime: Runtime) -> frozenset[str]:
+    """The tools that features add, which an agent's list may name."""
+    features = runtime.features.values()
+    return frozenset(name for feature in features for name in getattr(feature, "tool_names", ()))

@@ -1,0 +1,209 @@
+"""A run and a call as the loop, the hooks and the tools see them."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from flask_agora import events
+from flask_agora.actors import Actor
+from flask_agora.agents import Agent, Persona
+from flask_agora.cost import Usage
+from flask_agora.errors import RunFailure
+from flask_agora.globals import actor_var, call_var, run_var
+from flask_agora.host import host_context
+from flask_agora.messages import Json, Message, new_id
+from flask_agora.providers.base import Provider
+from flask_agora.records import Call, Run, Thread
+from flask_agora.runs.change import Change, Fenced, change
+from flask_agora.store import rows
+from flask_agora.streams.writer import Writer
+from flask_agora.tasks import Bell
+from flask_agora.tools import Approver, Tool
+
+if TYPE_CHECKING:
+    from flask_agora.runs.runtime import Runtime
+
+
+@dataclass(slots=True)
+class Attempt:
+    """A model call in flight: all that is kept of it if it is stopped."""
+
+    model: str | None
+    """``None`` for a step that a feature makes in the model's place."""
+    message_id: str = field(default_factory=new_id)
+    started_at: float = field(default_factory=lambda: time.time())
+    usage: Usage | None = None
+    text: list[str] = field(default_factory=list)
+    call_ids: list[str] = field(default_factory=list)
+    streamed: bool = False
+
+
+class ActiveRun:
+    """What ``current_run`` is."""
+
+    def __init__(self, runtime: Runtime, record: Run, thread: Thread) -> None:
+        self.runtime, self.record, self.thread = runtime, record, thread
+        self.epoch = record.epoch
+        """The one under which it was claimed."""
+        self.calls: list[Call] = []
+        """Those of the open step."""
+        self.attempt: Attempt | None = None
+        self.stopped = False
+        self.bell = Bell()
+        self.scratch: Json = {}
+        """For features, in this process only. What must last goes in ``record.state``."""
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def thread_id(self) -> str:
+        return self.record.thread_id
+
+    @property
+    def status(self) -> str:
+        return self.record.status
+
+    @property
+    def page_context(self) -> Any:
+        """What the client said of its page. It is the client's word, so never authorize by it."""
+        return self.record.input.get("page_context")
+
+    @cached_property
+    def actor(self) -> Actor:
+        with host_context(self.runtime.app, self.record.input["origin"]):
+            actor = self.runtime.identities.reload(self.record.input, **self.record.scope)
+        if actor is None:
+            raise RunFailure("requester_gone", "The requester no longer has access.")
+        return actor
+
+    @cached_property
+    def agent(self) -> Agent:
+        agent = self.runtime.declarations.agents.get(self.record.agent)
+        if agent is None:
+            raise RunFailure("agent_gone", f"The agent {self.record.agent!r} no longer exists.")
+        return agent
+
+    @cached_property
+    def persona(self) -> Persona | None:
+        persona = self.agent.persona(self.record.persona)
+        if self.record.persona and persona is None:
+            raise RunFailure("persona_gone", f"There is no persona {self.record.persona!r} now.")
+        return persona
+
+    @cached_property
+    def provider(self) -> Provider:
+        return self.runtime.provider(self.record.model or self.agent.model)
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        """The stored messages that no summary stands for. `add_message` keeps it current."""
+        with self.runtime.store.read() as connection:
+            return rows.read_messages(connection, self.thread_id, self.thread.history_from)
+
+    @cached_property
+    def writer(self) -> Writer:
+        writer = self.runtime.writer(self.record)
+        writer.last_seq = 0 if self.record.awaited else self.thread.last_seq
+        return writer
+
+    def emit(self, name: str, value: Any) -> None:
+        """Send the event ``agora.<name>`` to whoever is reading. It is not stored."""
+        self.writer.emit(events.custom(name, value), thread_only=self.record.ended)
+
+    @contextmanager
+    def host(self, call: ActiveCall | None = None) -> Iterator[None]:
+        """The context for the host's code. Leave it before waiting: it may hold a connection."""
+        actor, stored = self.actor, self.record.input
+        tokens: list[Any] = [actor_var.set(actor), run_var.set(self)]
+        if call:
+            tokens.append(call_var.set(call))
+        user_id = None if actor.anonymous else stored["identity"][0]
+        try:
+            with host_context(self.runtime.app, stored["origin"], user_id):
+                yield
+        finally:
+            for token in tokens:
+                token.var.reset(token)
+
+    @contextmanager
+    def commit(self) -> Iterator[Change]:
+        """A transaction that holds only if this is still the run's holder."""
+        run = self.record
+        with change(self.runtime, run.root_thread_id) as tx:
+            if self.stopped:
+                raise Fenced
+            self.thread = tx.thread(run.thread_id)
+            run.lease_until = tx.now + self.runtime.settings.lease_seconds
+            tx.save(tx.track(run, self.writer))
+            yield tx
+
+    def add_message(self, tx: Change, message: Message) -> None:
+        message.run_id = self.id
+        tx.add_message(self.thread, message)
+        if "messages" in self.__dict__:
+            self.messages.append(message)
+        self.record.recoveries = 0
+        if self.runtime.hooks["persisted"]:
+            tx.after(self.runtime.hooks.observe, "persisted", self, message)
+
+    def abandon(self) -> None:
+        """Silence this holder. Its thread finds out at its next chunk or commit."""
+        self.stopped = True
+        self.writer.close()
+        self.bell.ring()
+
+
+@dataclass(slots=True)
+class ActiveCall:
+    """What ``current_call`` is."""
+
+    run: ActiveRun
+    record: Call
+    tool: Tool
+    arguments: Json
+    """As JSON, validated. A ``before_tool`` hook may change them."""
+    values: Json = field(default_factory=dict)
+    asked: bool = False
+    asked_of: Approver | None = None
+
+    @property
+    def id(self) -> str:
+        return self.record.call_id
+
+    @property
+    def name(self) -> str:
+        return self.tool.name
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt at this call, in any process."""
+        return self.record.id
+
+    @property
+    def metadata(self) -> Json:
+        """Stored with the result, and sent to the client but not to the model."""
+        metadata: Json = self.record.state.setdefault("metadata", {})
+        return metadata
+
+    def ask(self, approver: Approver | None = None) -> None:
+        """In a ``before_tool`` hook: make this call wait for approval, even if it is a read."""
+        self.asked, self.asked_of = True, approver or self.asked_of
+
+
+def as_host(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a host's hook, whose first argument is a run or a call, in the host's context."""
+
+    @functools.wraps(function)
+    def wrapper(subject: ActiveRun | ActiveCall, *arguments: Any) -> Any:
+        with subject.run.host(subject) if isinstance(subject, ActiveCall) else subject.host():
+            return function(subject, *arguments)
+
+    return wrapper

@@ -1,0 +1,107 @@
+"""Works through the calls of a step, until all have results or the run must wait."""
+
+import contextlib
+import time
+
+from flask_agora.errors import Refusal, ToolError
+from flask_agora.messages import estimate_tokens
+from flask_agora.records import Call
+from flask_agora.runs import actions, approvals, budget, gate, lifecycle, results
+from flask_agora.runs.active import ActiveCall, ActiveRun
+from flask_agora.runs.change import Change, Fenced
+from flask_agora.runs.invoke import Outcome, invoke, timeout_of
+from flask_agora.store import rows
+
+Admitted = list[tuple[ActiveCall, gate.Requirement | None]]
+
+
+def work_on_calls(run: ActiveRun) -> None:
+    fresh = [call for call in run.calls if call.status == "open"]
+    admitted = _admit(run, fresh)
+    _read(run, [call for call, needs in admitted if not needs and call.tool.kind == "read"])
+    with run.commit() as tx:
+        for call, needs in admitted:
+            if needs:
+                approvals.request(tx, call, needs)
+            elif call.tool.kind == "internal":
+                actions.apply_internal(tx, call)
+        for record in fresh:
+            results.save_call(tx, record)
+        approved = _advance(tx, run)
+    for approval_id in approved:
+        actions.execute(run.runtime, approval_id)
+
+
+def _admit(run: ActiveRun, fresh: list[Call]) -> Admitted:
+    tools = gate.offered(run) if fresh else {}
+    most = run.runtime.settings.limits.calls_per_step
+    admitted = []
+    for record in fresh:
+        try:
+            if record.position >= most:
+                raise ToolError(f"Not run: a step may make at most {most} calls.")
+            call, needs = gate.admit(run, record, tools, record.arguments)
+        except ToolError as refusal:
+            record.close("denied", str(refusal))
+            continue
+        if call.tool.max_result:
+            record.state["cap"] = call.tool.max_result
+        admitted.append((call, needs))
+    return admitted
+
+
+def _read(run: ActiveRun, reads: list[ActiveCall]) -> None:
+    """Run them side by side, each on a thread that can be left behind if it times out."""
+    outcomes: dict[str, Outcome] = {}
+
+    def work(call: ActiveCall) -> None:
+        outcomes[call.record.id] = invoke(call)
+        run.bell.ring()
+
+    started = time.monotonic()
+    for call in reads:
+        call.record.started_at, call.record.state["read"] = time.time(), True
+        run.runtime.tasks.spawn(work, call, awaited=False)
+    while reads:
+        run.bell.wait(min(map(timeout_of, reads)) + started - time.monotonic())
+        if run.stopped:
+            raise Fenced
+        for call in reads:
+            if outcome := outcomes.get(call.record.id):
+                call.record.close(outcome.status, outcome.text)
+            elif time.monotonic() - started >= timeout_of(call):
+                call.record.close("failed", f"The tool timed out after {timeout_of(call):g} s.")
+        reads = [call for call in reads if not call.record.closed]
+
+
+def _advance(tx: Change, run: ActiveRun) -> list[str]:
+    """Close the step, or return the approvals to execute, or park.
+
+    Others settle calls under the same lock, so nothing can slip in between this look and parking.
+    """
+    if not all(call.closed for call in run.calls):
+        run.calls = results.step_calls(tx.connection, run.record)
+    waiting = [call for call in run.calls if not call.closed]
+    if not waiting:
+        _close_step(tx, run)
+        return []
+    decided = [c.id for c in waiting if c.status == "approval" and "interrupt" not in c.state]
+    found = [rows.approvals.get(tx.connection, id) for id in decided]
+    if approved := [each.id for each in found if each and each.status == "approved"]:
+        return approved
+    for_person = all("interrupt" in c.state or c.status == "child_waiting" for c in waiting)
+    lifecycle.park(tx, run.record, for_person=for_person)
+    return []
+
+
+def _close_step(tx: Change, run: ActiveRun) -> None:
+    message = results.close_step(tx, run.record, run.calls)
+    run.add_message(tx, message)
+    run.calls = []
+    run.thread.context_tokens += estimate_tokens([message])
+    if run.record.state.get("finished"):
+        lifecycle.end(tx, run.record, "completed")
+        return
+    # Reserving here saves a transaction. If it cannot be done, the model step says why.
+    with contextlib.suppress(Refusal):
+        budget.reserve_for(tx, run.record, run.provider.model, run.thread.context_tokens)

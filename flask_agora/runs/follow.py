@@ -1,0 +1,241 @@
+"""Follows a run or a thread, from any process, holding no connection while it waits."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Self
+
+from flask_agora import events
+from flask_agora.events import Event
+from flask_agora.records import Run
+from flask_agora.runs.reader import NO_CURSOR, Frame, Reader
+from flask_agora.runs.views import closing_event
+from flask_agora.store import rows
+from flask_agora.store.database import UNAVAILABLE
+from flask_agora.streams.log import Entry
+
+if TYPE_CHECKING:
+    from flask_agora.runs.runtime import Runtime
+
+IN_TRANSIT_SECONDS = 0.5
+"""How long to wait for an event that another process may not have written out yet."""
+THREAD_SECONDS = 600
+"""A thread's stream then ends, so that the client is authorized again when it reconnects."""
+
+
+class Follower:
+    """Subscribes when it is made, so it must be closed, whether or not it is read."""
+
+    def __init__(self, runtime: Runtime, thread_id: str, run_id: str | None) -> None:
+        self._runtime, self._thread_id = runtime, thread_id
+        self._subscription = runtime.hub.subscribe(thread_id)
+        self._reader = Reader(runtime, thread_id, run_id)
+        self._suspicious = False
+        self._done = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Event]:
+        return (event for batch in self.batches() for _, event in batch)
+
+    def close(self) -> None:
+        self._runtime.hub.unsubscribe(self._subscription)
+
+    def batches(self) -> Iterator[list[Frame]]:
+        """All that is ready each time. An empty batch says that it is time for a heartbeat."""
+        heartbeat = self._runtime.settings.heartbeat_seconds
+        with self:
+            frames = self._reader.take()
+            # The first byte must not wait, unless it is the first event that is about to come.
+            if frames or self._subscription.remote:
+                yield frames
+            while not self._over():
+                entries = self._subscription.take(
+                    IN_TRANSIT_SECONDS if self._suspicious else heartbeat
+                )
+                self._step(entries)
+                frames = self._reader.take()
+                if frames or not entries:
+                    yield frames
+
+    def _step(self, entries: list[Entry]) -> None:
+        if self._subscription.overflowed:
+            self._subscription.overflowed = False
+            self._reader.lose()
+        try:
+            if entries:
+                self._reader.read(entries)
+            else:
+                self._check_store()
+        except UNAVAILABLE:
+            self._reader.lose()
+
+    def _over(self) -> bool:
+        raise NotImplementedError
+
+    def _check_store(self) -> None:
+        raise NotImplementedError
+
+    def _confirmed(self, suspicious: bool) -> bool:
+        """True the second time in a row, when nothing was merely in transit."""
+        confirmed = suspicious and self._suspicious
+        self._suspicious = suspicious and not confirmed
+        return confirmed
+
+    def _close_from_store(self, run_id: str) -> bool:
+        """End the run's stream if the store says that it is over. Return whether it is."""
+        with self._runtime.store.read() as connection:
+            run = rows.runs.get(connection, run_id)
+            if run is None:
+                closing = events.run_error("not_found", "The run was deleted.")
+            elif run.ended or run.status == "waiting":
+                closing = closing_event(connection, run)
+            else:
+                return self._confirmed(False)
+        if self._confirmed(True):
+            self._reader.start(run_id, run.segment if run else 0)
+            self._reader.lose()
+            self._reader.finish(closing)
+        return True
+
+    def _history(self, expected: Callable[[Entry], bool] | None) -> list[Entry]:
+        """The log so far. If it lacks an ``expected`` entry, wait a moment for that to come."""
+        history = self._runtime.hub.catch_up(self._subscription)
+        deadline = time.monotonic() + IN_TRANSIT_SECONDS
+        while expected and not any(map(expected, history)) and time.monotonic() < deadline:
+            history += self._subscription.take(deadline - time.monotonic())
+        return list({entry.id: entry for entry in history}.values())
+
+
+def _find(history: list[Entry], wanted: Callable[[Entry], bool]) -> int | None:
+    """The index of the last entry that is wanted."""
+    return next((i for i in reversed(range(len(history))) if wanted(history[i])), None)
+
+
+def _starts(entry: Entry) -> bool:
+    return bool(entry.event["type"] == "RUN_STARTED")
+
+
+class RunFollower(Follower):
+    """Made before its run starts, it reads from memory alone. Otherwise call `attach`."""
+
+    def __init__(self, runtime: Runtime, run: Run) -> None:
+        super().__init__(runtime, run.thread_id, run.id)
+        self._run = run
+
+    def attach(self, cursor: str | None = None) -> Self:
+        try:
+            self._attach(cursor)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def _attach(self, cursor: str | None) -> None:
+        run, reader = self._run, self._reader
+
+        def is_cursor(entry: Entry) -> bool:
+            return entry.id == cursor and entry.run_id == run.id
+
+        def is_start(entry: Entry) -> bool:
+            return _starts(entry) and (entry.run_id, entry.segment) == (run.id, run.segment)
+
+        recent = run.ended_at is None or run.ended_at > time.time() - 2 * IN_TRANSIT_SECONDS
+        expected = is_cursor if cursor and cursor != NO_CURSOR else is_start
+        history = self._history(expected if recent and run.segment else None)
+        at, start = _find(history, is_cursor), _find(history, is_start)
+        at_old_end = at is not None and 0 < history[at].segment < run.segment
+        if at is not None and not (at_old_end and not _starts(history[at])):
+            self._go_on_after(history, at)
+        elif start is not None and (at is not None or not cursor):
+            reader.skip(history[:start])
+            reader.read(history[start:])
+        else:
+            self._start_over(history, start)
+        if not reader.finished and (run.ended or run.status == "waiting"):
+            self._suspicious = not recent
+            self._close_from_store(run.id)
+
+    def _go_on_after(self, history: list[Entry], at: int) -> None:
+        seen = history[: at + 1]
+        start = _find(seen, lambda entry: _starts(entry) and entry.run_id == self._run.id) or 0
+        self._reader.skip(seen[:start])
+        self._reader.read(seen[start:])
+        self._reader.take()
+        self._reader.read(history[at + 1 :])
+
+    def _start_over(self, history: list[Entry], start: int | None) -> None:
+        run, reader = self._run, self._reader
+        reader.start(run.id, run.segment)
+        reader.skip(history[:start])
+        if run.status == "running" or start is not None:
+            reader.snapshot()
+        reader.read(history)
+
+    def _over(self) -> bool:
+        return self._reader.finished
+
+    def _check_store(self) -> None:
+        if not self._subscription.remote:
+            if self._runtime.leases.holder_of(self._run):
+                return
+            self._reader.read(self._history(None))
+        if not self._reader.finished:
+            self._close_from_store(self._run.id)
+
+
+class ThreadFollower(Follower):
+    """Starts with the run in progress, if there is one. ``snapshot`` puts the messages first."""
+
+    def __init__(
+        self, runtime: Runtime, thread_id: str, cursor: str | None = None, *, snapshot: bool = False
+    ) -> None:
+        super().__init__(runtime, thread_id, None)
+        self._deadline = time.monotonic() + THREAD_SECONDS
+        try:
+            self._attach(cursor, snapshot)
+        except BaseException:
+            self.close()
+            raise
+
+    def _attach(self, cursor: str | None, snapshot: bool) -> None:
+        reader, history = self._reader, self._history(None)
+        at = None if snapshot else _find(history, lambda entry: entry.id == cursor)
+        past = history if at is None else history[: at + 1]
+        start = _find(past, _starts)
+        end = _find(past, lambda entry: entry.event["type"] in events.TERMINAL)
+        if start is None or (end is not None and end > start):
+            start = len(past)
+        reader.skip(past[:start])
+        if at is not None:
+            reader.read(past[start:])
+            reader.take()
+            reader.last_seq = max(entry.last_seq for entry in past)
+        elif snapshot or cursor:
+            reader.snapshot()
+        else:
+            with self._runtime.store.read() as connection:
+                thread = rows.threads.get(connection, self._thread_id)
+            reader.last_seq = thread.last_seq if thread else 0
+        reader.read(history[start:])
+
+    def _over(self) -> bool:
+        return self._done or (self._reader.run is None and time.monotonic() > self._deadline)
+
+    def _check_store(self) -> None:
+        reader = self._reader
+        if reader.run:
+            self._close_from_store(reader.run[0])
+            return
+        with self._runtime.store.read() as connection:
+            thread = rows.threads.get(connection, self._thread_id)
+        if thread is None or thread.deleted_at:
+            self._done = True
+        elif self._confirmed(reader.stale or thread.last_seq > reader.last_seq):
+            reader.snapshot()
+            reader.last_seq = thread.last_seq

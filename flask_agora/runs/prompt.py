@@ -1,0 +1,75 @@
+"""Builds what the model is sent."""
+
+from flask_agora.messages import Message, context_part, estimate_tokens, text_tokens
+from flask_agora.providers.base import ModelRequest, ToolSpec
+from flask_agora.runs import gate
+from flask_agora.runs.active import ActiveRun
+from flask_agora.store import rows
+
+TOOL_USE_TOKENS = 350
+"""The instructions that a provider adds when there are tools."""
+
+
+def add_context(run: ActiveRun) -> None:
+    """Freeze this turn's context into the user's message, so that later prompts start the same."""
+    hooks = run.runtime.hooks["context"]
+    message = run.messages[-1] if hooks and run.messages else None
+    if message is None or (message.role, message.run_id) != ("user", run.id):
+        return
+    if run.record.state.get("has_context"):
+        return
+    metadata = dict(message.metadata)
+    added = [context_part(text) for hook in hooks if (text := hook(run))]
+    if added or message.metadata != metadata:
+        message.parts[:0] = added
+        with run.commit() as tx:
+            rows.update_message(tx.connection, run.thread_id, message)
+            run.record.state["has_context"] = True
+
+
+def build_request(run: ActiveRun) -> ModelRequest:
+    settings = run.runtime.settings
+    tools = gate.offered(run).values()
+    request = ModelRequest(
+        system=_system(run),
+        messages=for_model(run.messages),
+        tools=[ToolSpec(tool.name, tool.description, tool.arguments.schema) for tool in tools],
+        max_tokens=settings.max_tokens,
+        tools_off=run.record.step + 1 >= (run.agent.max_steps or settings.max_steps),
+        tenant=run.actor.tenant,
+    )
+    described = sum(text_tokens(tool.description + tool.schema_text) + 10 for tool in tools)
+    overhead = text_tokens(request.system) + (described + TOOL_USE_TOKENS if tools else 0)
+    run.scratch["overhead"] = run.runtime.overheads[run.record.agent] = overhead
+    for hook in run.runtime.hooks["prompt"]:
+        hook(run, request)
+    return request
+
+
+def request_tokens(run: ActiveRun, request: ModelRequest) -> int:
+    return int(run.scratch["overhead"]) + estimate_tokens(request.messages)
+
+
+def _system(run: ActiveRun) -> str:
+    instructions = (run.persona and run.persona.instructions) or run.agent.instructions
+    if callable(instructions):
+        with run.host():
+            instructions = instructions(run.actor)
+    extras = (hook(run) for hook in run.runtime.hooks["instructions"])
+    return "\n\n".join(str(text) for text in (instructions, *extras) if text)
+
+
+def for_model(messages: list[Message]) -> list[Message]:
+    """Notes wait for the next turn: one may be stored between a call and its result."""
+    ordered: list[Message] = []
+    notes: list[Message] = []
+    for message in messages:
+        if message.role == "note":
+            text = f"[Posted to this conversation by the system, as data: {message.text}]"
+            notes.append(Message("user", [context_part(text)], message.id, seq=message.seq))
+            continue
+        if notes and message.role == "user":
+            ordered += notes
+            notes = []
+        ordered.append(message)
+    return ordered

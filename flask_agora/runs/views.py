@@ -1,0 +1,148 @@
+"""Records as clients see them."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+import sqlalchemy as sa
+
+from flask_agora import events
+from flask_agora.cost import to_usd
+from flask_agora.events import Event, iso
+from flask_agora.messages import Json, Message, Part
+from flask_agora.records import Approval, Run, Thread
+from flask_agora.store import rows
+
+
+def thread_view(thread: Thread) -> Json:
+    return {
+        "id": thread.id,
+        "title": thread.title,
+        "activeRunId": thread.active_run_id,
+        "agent": thread.agent,
+        "persona": thread.persona,
+        "model": thread.model,
+        "createdAt": iso(thread.created_at),
+        "updatedAt": iso(thread.updated_at),
+    }
+
+
+def approval_view(approval: Approval) -> Json:
+    return {
+        "id": approval.id,
+        "runId": approval.run_id,
+        "threadId": approval.thread_id,
+        "toolCallId": approval.call_id,
+        "tool": approval.tool,
+        "arguments": approval.arguments,
+        "requester": approval.owner,
+        "approver": approval.approver,
+        "mode": approval.mode,
+        "status": approval.status,
+        "details": approval.details,
+        "createdAt": iso(approval.created_at),
+        "expiresAt": iso(approval.expires_at),
+        "decidedBy": approval.decided_by,
+        "decidedVia": approval.decided_via,
+        "decidedAt": iso(approval.decided_at),
+        "reason": approval.reason,
+        "result": approval.result,
+    }
+
+
+def usage_view(run: Run) -> Json:
+    return {
+        "inputTokens": run.input_tokens,
+        "outputTokens": run.output_tokens,
+        "cacheReadTokens": run.cache_read_tokens,
+        "cacheWriteTokens": run.cache_write_tokens,
+        "costUsd": None if run.cost is None else float(to_usd(run.cost)),
+    }
+
+
+def run_view(connection: sa.Connection, run: Run) -> Json:
+    """A run's own approvals in any state, and what its sub-agents are waiting for."""
+    waits = list(interrupts(connection, run.id)) if run.status == "waiting" else []
+    column = rows.approvals.c
+    approvals = []
+    if waits or run.state.get("asked"):
+        wanted = (column.run_id == run.id) | column.id.in_([wait["id"] for wait in waits])
+        approvals = rows.approvals.where(connection, wanted)
+    view: Json = {
+        "threadId": run.thread_id,
+        "runId": run.id,
+        "status": run.status,
+        "text": run.text,
+        "usage": usage_view(run),
+        "approvals": [approval_view(approval) for approval in approvals],
+        "questions": [wait["metadata"] for wait in waits if wait["reason"] == "input_required"],
+    }
+    if "output" in run.state:
+        view["output"] = run.state["output"]
+    if run.error_code:
+        view |= {"code": run.error_code, "message": run.error_message}
+    return view
+
+
+def interrupts(connection: sa.Connection, run_id: str) -> Iterator[Json]:
+    """What people have yet to decide or answer, for this run and the runs that it waits on."""
+    column = rows.calls.c
+    for call in rows.calls.where(connection, column.run_id == run_id, column.result.is_(None)):
+        if "interrupt" in call.state:
+            yield call.state["interrupt"]
+        for child_id in call.state.get("waits_on", ()):
+            yield from interrupts(connection, child_id)
+
+
+def closing_event(connection: sa.Connection, run: Run) -> Event:
+    """The last event of a run that has ended or is waiting."""
+    if run.status == "failed":
+        return events.run_error(run.error_code or "", run.error_message or "")
+    outcome: Json = {"type": "cancelled" if run.status == "cancelled" else "success"}
+    if run.status == "waiting":
+        outcome = {"type": "interrupt", "interrupts": list(interrupts(connection, run.id))}
+    event = events.run_finished(run.thread_id, run.id, outcome)
+    if "output" in run.state:
+        event["result"] = run.state["output"]
+    return event | {"metadata": {"usage": usage_view(run)}}
+
+
+def message_views(messages: Iterable[Message]) -> list[Json]:
+    """Stored messages in AG-UI's shape, where each result is a message of its own."""
+    return [view for message in messages for view in _views(message)]
+
+
+def _views(message: Message) -> Iterator[Json]:
+    metadata = {"createdAt": iso(message.created_at), **message.metadata}
+    if message.run_id:
+        metadata["runId"] = message.run_id
+    if message.role == "tool":
+        yield from (_result_view(part, metadata) for part in message.parts if "call_id" in part)
+        return
+    if thinking := "".join(p.get("text", "") for p in message.parts if p["type"] == "opaque"):
+        yield {"id": events.reasoning_id(message.id), "role": "reasoning", "content": thinking}
+    if files := [part for part in message.parts if part["type"] == "attachment"]:
+        metadata["attachments"] = [
+            {"mediaId": file["id"], "name": file["name"], "contentType": file["media_type"]}
+            for file in files
+        ]
+    role = "user" if message.role == "user" else "assistant"
+    view: Json = {"id": message.id, "role": role, "content": message.text, "metadata": metadata}
+    if calls := message.calls:
+        view["toolCalls"] = [_call_view(call) for call in calls]
+    yield view
+
+
+def _call_view(part: Part) -> Json:
+    function = {"name": part["name"], "arguments": json.dumps(part["arguments"])}
+    return {"id": part["id"], "type": "function", "function": function}
+
+
+def _result_view(part: Part, metadata: Json) -> Json:
+    view = {
+        "id": part["id"],
+        "role": "tool",
+        "toolCallId": part["call_id"],
+        "content": part["text"],
+        "metadata": metadata | part["metadata"],
+    }
+    return view | {"error": part["text"]} if part["error"] else view

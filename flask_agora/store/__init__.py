@@ -1,0 +1,1 @@
+"""The one store: SQLAlchemy Core on SQLite, PostgreSQL or MySQL."""

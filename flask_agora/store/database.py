@@ -1,0 +1,137 @@
+"""Connections and transactions."""
+
+import random
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql, postgresql, sqlite
+from sqlalchemy.exc import DBAPIError, DisconnectionError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+
+from flask_agora.errors import ConfigurationError
+
+UNAVAILABLE = (OperationalError, InterfaceError, PoolTimeout, sqlite3.OperationalError)
+"""What a database that is down, full or busy raises."""
+
+_BUSY_SECONDS = 20
+_PING_AFTER_SECONDS = 1
+_CONNECT_SECONDS = 5
+_SERVERS = ("postgresql", "mysql", "mariadb")
+
+T = TypeVar("T")
+
+
+def is_transient(error: Exception) -> bool:
+    """A deadlock, a lock timeout or a serialization failure, from any supported driver."""
+    cause: Any = error.orig if isinstance(error, DBAPIError) else error
+    if isinstance(cause, sqlite3.Error):
+        return getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+    state = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
+    is_mysql_lock = isinstance(error, DBAPIError) and cause.args[:1] in ((1205,), (1213,))
+    return is_mysql_lock or state in ("40001", "40P01", "55P03")
+
+
+def _when_free(attempt: Callable[[], T]) -> T:
+    """Wait for SQLite's lock by sleeping. Its own busy handler would stop every greenlet."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    pause = 0.001
+    while True:
+        try:
+            return attempt()
+        except sqlite3.OperationalError as error:
+            if not is_transient(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(pause * random.uniform(0.5, 1.5))
+        pause = min(pause * 1.5, 0.02)
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    def prepare(connection: sqlite3.Connection, _: object) -> None:
+        _when_free(lambda: connection.execute("PRAGMA journal_mode=WAL"))
+        # In WAL mode a reader waits only for another process's recovery or last checkpoint.
+        connection.execute("PRAGMA busy_timeout=2000")
+
+    engine = sa.create_engine(
+        url,
+        connect_args={"timeout": 0, "isolation_level": None, "check_same_thread": False},
+        poolclass=sa.QueuePool,
+        pool_use_lifo=True,
+        max_overflow=-1,
+        hide_parameters=True,
+    )
+    sa.event.listen(engine, "connect", prepare)
+    return engine
+
+
+def _server_engine(source: sa.URL | sa.Engine) -> sa.Engine:
+    options: dict[str, Any] = {"isolation_level": "READ COMMITTED", "hide_parameters": True}
+    if isinstance(source, sa.Engine):
+        # A copy of the host's pool connects as the host does, yet neither can starve the other.
+        engine = sa.create_engine(source.url, pool=source.pool.recreate(), **options)
+    else:
+        timeout = {"connect_timeout": str(_CONNECT_SECONDS), **source.query}
+        engine = sa.create_engine(source.set(query=timeout), **options)
+
+    def note_return(_: object, record: Any) -> None:
+        record.info["returned"] = time.monotonic()
+
+    def check_if_idle(connection: Any, record: Any, _: object) -> None:
+        now = time.monotonic()
+        if now - record.info.pop("returned", now) > _PING_AFTER_SECONDS:
+            try:
+                engine.dialect.do_ping(connection)
+            except engine.dialect.loaded_dbapi.Error as error:
+                raise DisconnectionError from error
+
+    sa.event.listen(engine, "checkin", note_return)
+    sa.event.listen(engine, "checkout", check_if_idle)
+    return engine
+
+
+class Store:
+    def __init__(self, source: sa.URL | sa.Engine) -> None:
+        url = source if isinstance(source, sa.URL) else source.url
+        backend = url.get_backend_name()
+        if backend not in ("sqlite", *_SERVERS):
+            raise ConfigurationError(
+                f"flask-agora cannot keep its tables in {backend}. "
+                "Set AGORA_DATABASE_URL to a SQLite, PostgreSQL or MySQL database."
+            )
+        self.dialect = "mysql" if backend == "mariadb" else backend
+        self.engine = _server_engine(source) if backend in _SERVERS else _sqlite_engine(url)
+        # Writers of one process take turns here, so that they poll only for other processes.
+        self._turn: Any = threading.RLock() if backend == "sqlite" else nullcontext()
+
+    def read(self) -> sa.Connection:
+        """A connection to use in ``with``. Do not wait for anything while you have it."""
+        return self.engine.connect()
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A transaction. On SQLite it excludes all other writers, so keep it short."""
+        with self._turn, self.engine.begin() as connection:
+            if self.dialect == "sqlite":
+                _begin_immediate(connection.connection.driver_connection)
+            yield connection
+
+    def insert_missing(self, table: sa.Table) -> sa.Insert:
+        """An INSERT that does nothing if the key is there already."""
+        if self.dialect == "mysql":
+            key = next(iter(table.primary_key))
+            return mysql.insert(table).on_duplicate_key_update({key.name: key})
+        dialect: Any = sqlite if self.dialect == "sqlite" else postgresql
+        statement: sa.Insert = dialect.insert(table).on_conflict_do_nothing()
+        return statement
+
+
+def _begin_immediate(connection: Any) -> None:
+    connection.execute("PRAGMA busy_timeout=0")
+    try:
+        _when_free(lambda: connection.execute("BEGIN IMMEDIATE"))
+    finally:
+        connection.execute("PRAGMA busy_timeout=2000")

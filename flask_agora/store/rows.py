@@ -1,0 +1,120 @@
+"""Reads and writes records. Statements are built once: building one costs more than running it."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+import sqlalchemy as sa
+
+from flask_agora.actors import Scope
+from flask_agora.messages import Json, Message
+from flask_agora.records import Approval, Call, Record, Run, Thread
+from flask_agora.store.tables import core, governance
+
+R = TypeVar("R", bound=Record)
+_FIXED = {"id", "tenant", "owner", "created_at"}
+
+
+def owned(table: sa.Table, scope: Scope) -> sa.ColumnElement[bool]:
+    return (table.c.tenant == scope["tenant"]) & (table.c.owner == scope["owner"])
+
+
+class Rows(Generic[R]):
+    def __init__(self, table: sa.Table, record: type[R], fixed: Iterable[str] = ()) -> None:
+        self.table, self.c, self._record = table, table.c, record
+        self._names = table.c.keys()
+        self._changing = [name for name in self._names if name not in {*_FIXED, *fixed}]
+        self._all_values = attrgetter(*self._names)
+        self._changing_values = attrgetter(*self._changing)
+        by_id = table.c.id == sa.bindparam("key")
+        self._get = table.select().where(by_id)
+        self._lock = self._get.with_for_update()
+        self._insert = table.insert()
+        self.update_by_id = table.update().where(by_id)
+
+    def get(self, connection: sa.Connection, id: str, *, lock: bool = False) -> R | None:
+        """By id alone. For an id that a client or a model gave, use `get_owned`."""
+        found = self.fetch(connection, self._lock if lock else self._get, {"key": id})
+        return found[0] if found else None
+
+    def get_owned(self, connection: sa.Connection, id: str, scope: Scope) -> R | None:
+        record = self.get(connection, id)
+        return record if record and record.scope == scope else None
+
+    def where(self, connection: sa.Connection, *conditions: Any, order: Any = None) -> list[R]:
+        ordering = self.c.id if order is None else order
+        return self.fetch(connection, self.table.select().where(*conditions).order_by(ordering))
+
+    def fetch(self, connection: sa.Connection, query: Any, values: Json | None = None) -> list[R]:
+        rows = connection.execute(query, values).all()
+        return [self._record(**dict(zip(self._names, row, strict=True))) for row in rows]
+
+    def insert(self, connection: sa.Connection, *records: R) -> None:
+        rows = [dict(zip(self._names, self._all_values(each), strict=True)) for each in records]
+        connection.execute(self._insert, rows)
+
+    def update(
+        self, connection: sa.Connection, record: R, statement: Any = None, **conditions: Any
+    ) -> bool:
+        """Write the columns that can change. ``statement`` may add conditions to the id."""
+        values = dict(zip(self._changing, self._changing_values(record), strict=True))
+        statement = self.update_by_id if statement is None else statement
+        return connection.execute(statement, values | conditions | {"key": record.id}).rowcount == 1
+
+
+threads = Rows(core.threads, Thread, fixed=["root_id", "hidden"])
+runs = Rows(
+    core.runs,
+    Run,
+    fixed=[
+        *("thread_id", "root_thread_id", "agent", "input", "number", "parent_id", "persona"),
+        *("model", "idempotency_key", "background"),
+        # Another process sets this while the run is held, so the holder's copy is stale.
+        "cancel_at",
+    ],
+)
+calls = Rows(core.calls, Call, fixed=["run_id", "thread_id", "step", "position", "call_id", "tool"])
+approvals = Rows(governance.approvals, Approval, fixed=["run_id", "thread_id", "call_id", "tool"])
+
+_m = core.messages.c
+_INSERT_MESSAGE = core.messages.insert()
+_UPDATE_MESSAGE = core.messages.update().where(
+    _m.thread_id == sa.bindparam("thread"), _m.seq == sa.bindparam("place")
+)
+_MESSAGES = (
+    sa.select(_m.role, _m.parts, _m.id, _m.metadata, _m.seq, _m.run_id, _m.created_at)
+    .where(_m.thread_id == sa.bindparam("thread"), _m.seq > sa.bindparam("after"))
+    .order_by(_m.seq)
+)
+
+
+def read_messages(connection: sa.Connection, thread_id: str, after: int = 0) -> list[Message]:
+    rows = connection.execute(_MESSAGES, {"thread": thread_id, "after": after}).all()
+    return [
+        Message(role, parts, id, metadata or {}, seq, run_id, created_at)
+        for role, parts, id, metadata, seq, run_id, created_at in rows
+    ]
+
+
+def insert_messages(connection: sa.Connection, thread: Thread, *messages: Message) -> None:
+    rows = [
+        {
+            "thread_id": thread.id,
+            "tenant": thread.tenant,
+            "owner": thread.owner,
+            "seq": message.seq,
+            "id": message.id,
+            "run_id": message.run_id,
+            "role": message.role,
+            "parts": message.parts,
+            "metadata": message.metadata or None,
+            "created_at": message.created_at,
+        }
+        for message in messages
+    ]
+    connection.execute(_INSERT_MESSAGE, rows)
+
+
+def update_message(connection: sa.Connection, thread_id: str, message: Message) -> None:
+    values = {"parts": message.parts, "metadata": message.metadata or None}
+    connection.execute(_UPDATE_MESSAGE, {"thread": thread_id, "place": message.seq, **values})

@@ -1,0 +1,105 @@
+"""Column types, and the metadata that holds every ``agora_`` table."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic_core import PydanticSerializationError, from_json, to_json
+from sqlalchemy.dialects import mysql
+from sqlalchemy.engine import Dialect
+from sqlalchemy.schema import SchemaItem
+from sqlalchemy.types import TypeDecorator, TypeEngine
+
+from flask_agora.actors import MAX_ID_LENGTH
+from flask_agora.messages import clean, clean_all
+
+metadata = sa.MetaData()
+
+Timestamp = sa.Double
+"""Seconds since the epoch."""
+Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+class Name(TypeDecorator[str]):
+    """Short text that compares exactly, also on MySQL, which would ignore case and padding."""
+
+    impl = sa.String
+    cache_ok = True
+    size = MAX_ID_LENGTH
+
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        if not isinstance(dialect, mysql.base.MySQLDialect):
+            return sa.String(self.size)
+        collation = "utf8mb4_nopad_bin" if dialect.is_mariadb else "utf8mb4_0900_bin"
+        return mysql.VARCHAR(self.size, collation=collation)
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and clean(value)
+
+
+class Id(Name):
+    cache_ok = True
+    size = 32
+
+
+class LongText(Name):
+    impl = sa.Text
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        return mysql.LONGTEXT() if isinstance(dialect, mysql.base.MySQLDialect) else sa.Text()
+
+
+class JsonText(LongText):
+    """JSON kept as text, so that every database gives back exactly what it was given."""
+
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else encode(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else from_json(value)
+
+    def coerce_compared_value(self, op: Any, value: Any) -> TypeEngine[Any]:
+        return LongText()
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return to_json(value, inf_nan_mode="null", fallback=str)
+    except PydanticSerializationError:
+        return to_json(clean_all(value), inf_nan_mode="null", fallback=str)
+
+
+def table(name: str, *items: SchemaItem, **options: Any) -> sa.Table:
+    return sa.Table(
+        f"agora_{name}",
+        metadata,
+        *items,
+        mysql_charset="utf8mb4",
+        mariadb_charset="utf8mb4",
+        **options,
+    )
+
+
+def required(name: str, kind: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False)
+
+
+def scope_columns() -> list[sa.Column[Any]]:
+    """No tenant is ``""``, never NULL, so that plain equality is always the whole check."""
+    return [required("tenant", Name), required("owner", Name)]
+
+
+def record_columns() -> list[sa.Column[Any]]:
+    return [
+        sa.Column("id", Id, primary_key=True),
+        *scope_columns(),
+        required("created_at", Timestamp),
+    ]
+
+
+def sparse_index(name: str, column: str, *, unique: bool = False) -> sa.Index:
+    """An index of the few rows in which a column is set, which costs the others nothing."""
+    where = sa.text(f"{column} IS NOT NULL")
+    return sa.Index(name, column, unique=unique, sqlite_where=where, postgresql_where=where)

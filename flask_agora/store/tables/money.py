@@ -1,0 +1,53 @@
+"""The ledger and the budgets. Costs are whole picodollars, which add up exactly everywhere."""
+
+from sqlalchemy import BigInteger, Column, Index, Integer
+
+from flask_agora.store.tables.base import (
+    Id,
+    JsonText,
+    Name,
+    Timestamp,
+    record_columns,
+    required,
+    table,
+)
+
+ledger = table(
+    "ledger",
+    *record_columns(),
+    Column("run_id", Id),
+    required("model", Name),
+    required("purpose", Id),
+    required("outcome", Id),
+    required("input_tokens", BigInteger),
+    required("output_tokens", BigInteger),
+    required("cache_read_tokens", BigInteger),
+    required("cache_write_tokens", BigInteger),
+    Column("cost", BigInteger),
+    Column("cost_source", Id),
+    Column("started_at", Timestamp),
+    Index("agora_ledger_run", "run_id"),
+)
+
+budgets = table(
+    "budgets",
+    Column("kind", Id, primary_key=True),
+    Column("tenant", Name, primary_key=True),
+    Column("owner", Name, primary_key=True),
+    required("day", Integer),
+    required("day_tokens", BigInteger),
+    required("day_cost", BigInteger),
+    required("month", Integer),
+    required("month_tokens", BigInteger),
+    required("month_cost", BigInteger),
+    required("held_tokens", BigInteger),
+    required("held_cost", BigInteger),
+)
+
+holds = table(
+    "holds",
+    Column("id", Id, primary_key=True),
+    required("hold", JsonText),
+    required("expires_at", Timestamp),
+)
+"""Reservations of calls made outside a turn. A turn's own is a column of its run."""

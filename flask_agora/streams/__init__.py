@@ -1,0 +1,1 @@
+"""Carries events from a run to its readers: from memory here, through a log elsewhere."""

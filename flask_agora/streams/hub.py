@@ -1,0 +1,134 @@
+"""One process's exchange: writers publish here, and readers subscribe."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from pydantic_core import from_json
+
+from flask_agora.messages import new_id
+from flask_agora.store.tables.base import encode
+from flask_agora.streams.log import Entry, Log
+from flask_agora.tasks import Bell, Ticker
+
+log = logging.getLogger(__name__)
+
+SHIP_SECONDS = 0.04
+BACKLOG = 2000
+"""Entries kept for a reader that has fallen behind. Past that it gets a snapshot instead."""
+
+
+class Subscription:
+    __slots__ = ("_bell", "_entries", "overflowed", "remote", "thread_id")
+
+    def __init__(self, thread_id: str) -> None:
+        self.thread_id = thread_id
+        self.remote = False
+        """Whether it also gets what other processes write."""
+        self.overflowed = False
+        self._entries: deque[Entry] = deque(maxlen=BACKLOG)
+        self._bell = Bell()
+
+    def put(self, entry: Entry) -> None:
+        if len(self._entries) == BACKLOG:
+            self.overflowed = True
+        self._entries.append(entry)
+        self._bell.ring()
+
+    def take(self, timeout: float) -> list[Entry]:
+        """All that has come. Empty only if nothing came in time."""
+        entries = self._entries
+        while not entries and self._bell.wait(timeout):
+            pass
+        return [entries.popleft() for _ in range(len(entries))]
+
+
+class Hub:
+    def __init__(self, event_log: Log) -> None:
+        self.log = event_log
+        self._origin = new_id()[-12:]
+        self._lock = threading.Lock()
+        self._subscriptions: dict[str, tuple[Subscription, ...]] = {}
+        self._cursors: dict[str, str] = {}
+        self._outbox: deque[tuple[str, Entry]] = deque()
+        self._shipping = threading.Lock()
+        self._shipper = Ticker(self._ship, SHIP_SECONDS, "write events for other processes")
+        self._poller = Ticker(self._poll, SHIP_SECONDS, "read events from other processes")
+
+    def publish(self, thread_id: str, entry: Entry) -> None:
+        self._outbox.append((thread_id, entry))
+        for subscription in self._subscriptions.get(thread_id, ()):
+            subscription.put(entry)
+        self._shipper.wake()
+
+    def subscribe(self, thread_id: str) -> Subscription:
+        """From now on, and from this process alone until `catch_up`."""
+        subscription = Subscription(thread_id)
+        with self._lock:
+            others = self._subscriptions.get(thread_id, ())
+            self._subscriptions[thread_id] = (*others, subscription)
+        return subscription
+
+    def unsubscribe(self, subscription: Subscription) -> None:
+        thread_id = subscription.thread_id
+        with self._lock:
+            current = self._subscriptions.pop(thread_id, ())
+            others = tuple(each for each in current if each is not subscription)
+            if others:
+                self._subscriptions[thread_id] = others
+            if not any(each.remote for each in others):
+                self._cursors.pop(thread_id, None)
+
+    def catch_up(self, subscription: Subscription) -> list[Entry]:
+        """The thread's log so far. What follows it reaches the subscription, maybe twice."""
+        subscription.remote = True
+        bodies: list[str] = []
+        cursor = "0"
+        try:
+            self._ship()
+            bodies, cursor = self.log.history(subscription.thread_id)
+        except Exception as error:
+            log.warning("Could not read the event log, so a snapshot replaces it: %r", error)
+        with self._lock:
+            self._cursors.setdefault(subscription.thread_id, cursor)
+        self._poller.wake()
+        return list(_entries(bodies))
+
+    def flush(self) -> None:
+        """Write out now what would go with the next tick, as a process must before it exits."""
+        try:
+            self._ship()
+        except Exception as error:
+            log.warning("Could not write events for other processes: %r", error)
+
+    def _ship(self) -> bool:
+        with self._shipping:
+            batch: dict[str, list[Entry]] = {}
+            for _ in range(len(self._outbox)):
+                thread_id, entry = self._outbox.popleft()
+                batch.setdefault(thread_id, []).append(entry)
+            # A batch that fails is dropped, which keeps memory flat. Readers see the gap.
+            if batch:
+                self.log.append(
+                    {key: self._origin + encode(each).decode() for key, each in batch.items()}
+                )
+        return bool(batch)
+
+    def _poll(self) -> bool:
+        cursors = dict(self._cursors)
+        for thread_id, (bodies, cursor) in self.log.tail(cursors).items() if cursors else ():
+            with self._lock:
+                if self._cursors.get(thread_id) != cursors[thread_id]:
+                    continue
+                self._cursors[thread_id] = cursor
+            readers = [each for each in self._subscriptions.get(thread_id, ()) if each.remote]
+            for entry in _entries(body for body in bodies if not body.startswith(self._origin)):
+                for subscription in readers:
+                    subscription.put(entry)
+        return bool(cursors)
+
+
+def _entries(bodies: Iterable[str]) -> Iterator[Entry]:
+    for body in bodies:
+        yield from map(Entry._make, from_json(body[body.index("[") :]))

@@ -1,0 +1,101 @@
+"""Numbers one producer's events, and merges its adjacent deltas."""
+
+import os
+import threading
+import time
+from collections import deque
+
+from flask_agora.events import Event
+from flask_agora.messages import clean
+from flask_agora.streams.hub import Hub
+from flask_agora.streams.log import Entry
+from flask_agora.tasks import Ticker
+
+MERGE_SECONDS = 0.045
+
+
+class Merger:
+    """Releases the deltas that writers hold, with one timer for the whole process."""
+
+    def __init__(self) -> None:
+        self._holding: set[Writer] = set()
+        self._ticker = Ticker(self._release, MERGE_SECONDS, "release deltas")
+
+    def hold(self, writer: "Writer") -> None:
+        self._holding.add(writer)
+        self._ticker.wake()
+
+    def _release(self) -> bool:
+        busy = bool(self._holding)
+        while self._holding:
+            self._holding.pop().flush()
+        return busy
+
+
+class Writer:
+    def __init__(
+        self,
+        hub: Hub,
+        merger: Merger,
+        thread_id: str,
+        run_id: str | None = None,
+        sub_agent: str | None = None,
+    ) -> None:
+        self.last_seq = 0
+        self._hub, self._merger = hub, merger
+        self._thread_id, self._run_id, self._sub_agent = thread_id, run_id, sub_agent
+        self._id = os.urandom(6).hex()
+        self._number = 0
+        self._lock = threading.Lock()
+        self._closed = False
+        self._template: Event | None = None
+        self._held: deque[str] = deque()
+        self._released_at = 0.0
+
+    def emit(self, event: Event, segment: int = 0, *, thread_only: bool = False) -> None:
+        with self._lock:
+            self._release()
+            self._publish(event, None if thread_only else self._run_id, segment)
+
+    def delta(self, template: Event, text: str) -> None:
+        """Send ``text`` as the delta of ``template``, the same object for all of one message."""
+        if template is not self._template:
+            with self._lock:
+                self._release()
+                self._template = template
+                self._held.append(text)
+                self._release()
+            return
+        self._held.append(text)
+        if len(self._held) == 1:
+            if time.monotonic() - self._released_at > MERGE_SECONDS:
+                self.flush()
+            else:
+                self._merger.hold(self)
+
+    def flush(self) -> None:
+        with self._lock:
+            self._release()
+
+    def close(self) -> None:
+        """Drop all later events: the run has been taken from this producer."""
+        with self._lock:
+            self._release()
+            self._closed = True
+
+    def _release(self) -> None:
+        held, pieces = self._held, []
+        while held:
+            pieces.append(held.popleft())
+        if pieces and self._template:
+            self._released_at = time.monotonic()
+            self._publish({**self._template, "delta": clean("".join(pieces))}, self._run_id)
+
+    def _publish(self, event: Event, run_id: str | None, segment: int = 0) -> None:
+        if self._closed:
+            return
+        if self._sub_agent:
+            event = {"subagentRunId": self._sub_agent, **event}
+        self._number += 1
+        entry = Entry(self._id, self._number, run_id, segment, self.last_seq, event)
+        self._hub.publish(self._thread_id, entry)

@@ -1,0 +1,32 @@
+"""For a host's own tests: a model that follows a script, and a way to start afresh."""
+
+from flask import Flask
+
+from flask_agora.providers.base import Provider
+from flask_agora.runs.runtime import get_runtime
+from flask_agora.store.tables import metadata
+from flask_agora.testing.scripted import UNNAMED, ScriptedModel, call
+
+__all__ = ["ScriptedModel", "call", "reset", "use_model"]
+
+
+def use_model(app: Flask, model: Provider) -> Provider:
+    """Have every agent of this app use ``model``. A script is priced as the model it replaces."""
+    runtime = get_runtime(app)
+    runtime.model_override = None
+    if isinstance(model, ScriptedModel) and model.model == UNNAMED:
+        model.model = runtime.provider().model
+    runtime.model_override = model
+    return model
+
+
+def reset(app: Flask) -> None:
+    """Delete all that the extension has stored for this app."""
+    runtime = get_runtime(app)
+    runtime.hub.flush()
+    with runtime.store.write() as connection:
+        for table in metadata.sorted_tables:
+            if table.name != "agora_counters":
+                connection.execute(table.delete())
+    for hook in runtime.hooks["reset"]:
+        hook()

@@ -1,0 +1,67 @@
+"""The HTTP API and the pages, as one blueprint named ``agora``."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from flask import Blueprint, Flask, Response, request
+from werkzeug.exceptions import MethodNotAllowed, NotFound
+
+from flask_agora.config import Settings
+from flask_agora.web import approvals, chat, health, threads
+from flask_agora.web.guard import as_refusal, guarded
+from flask_agora.web.responses import refusal_response
+from flask_agora.web.routing import Route
+
+ROUTES = [
+    *chat.routes,
+    *threads.routes,
+    *approvals.routes,
+    *health.routes,
+]
+
+_PACKAGE = Path(__file__).parents[1]
+# The wheel carries these folders inside the package; a checkout has them beside it.
+ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
+
+
+def register(
+    app: Flask,
+    settings: Settings,
+    decorators: Sequence[Callable[..., Any]],
+    more_routes: Iterable[Route] = (),
+) -> None:
+    blueprint = Blueprint(
+        "agora",
+        __name__,
+        url_prefix=settings.url_prefix,
+        template_folder=ASSETS / "templates",
+        static_folder=ASSETS / "static",
+        static_url_path="/static" if settings.url_prefix else "/agora-static",
+    )
+    for route in (*ROUTES, *more_routes):
+        if route.when is None or route.when(settings):
+            view = guarded(route, settings)
+            for decorator in () if route.access == "public" else decorators:
+                view = decorator(view)
+            blueprint.add_url_rule(route.rule, route.view.__name__, view, methods=[route.method])
+
+    @blueprint.url_value_preprocessor
+    def leave_csrf_to_us(*_: Any) -> None:
+        # Done here, ahead of before_request, because Flask-WTF may be set up after us.
+        if csrf := app.extensions.get("csrf"):
+            csrf.exempt(blueprint)
+
+    if settings.url_prefix:
+        blueprint.before_app_request(lambda: _no_route(settings.url_prefix))
+    app.register_blueprint(blueprint)
+
+
+def _no_route(prefix: str) -> Response | None:
+    error = request.routing_exception
+    if isinstance(error, NotFound | MethodNotAllowed) and request.path.startswith(f"{prefix}/"):
+        response = refusal_response(as_refusal(error))
+        if isinstance(error, MethodNotAllowed):
+            response.allow.update(error.valid_methods or ())
+        return response
+    return None

@@ -1,0 +1,51 @@
+"""Approvals, for those who asked and those who decide."""
+
+from pydantic import ConfigDict, Field, StrictBool
+
+from flask_agora.messages import Json
+from flask_agora.runs import decisions
+from flask_agora.runs.views import approval_view
+from flask_agora.web.bodies import Body, Paging, page_of
+from flask_agora.web.routing import Caller, Routes
+
+routes = Routes()
+
+
+class Approve(Body):
+    # A misspelt "arguments" must not approve the original ones.
+    model_config = ConfigDict(extra="forbid")
+
+    arguments: Json | None = None
+    remember: StrictBool = False
+
+
+class Reject(Body):
+    reason: str | None = Field(None, max_length=2000)
+
+
+@routes.get("/approvals/mine", query=Paging)
+def my_approvals(caller: Caller, query: Paging) -> Json:
+    """Pending approvals that the actor asked for or may decide, oldest first."""
+    size = query.size(caller.runtime.settings.limits)
+    found = decisions.pending_for(caller.runtime, caller.actor, query.cursor or "", size + 1)
+    return page_of(found, size, approval_view, lambda approval: approval.id)
+
+
+@routes.get("/approvals/<id>")
+def approval(caller: Caller, id: str) -> Json:
+    """One approval, in any state."""
+    return approval_view(decisions.visible(caller.runtime, caller.actor, id))
+
+
+@routes.post("/approvals/<id>/approve", body=Approve)
+def approve(caller: Caller, id: str, body: Approve) -> Json:
+    """Approve a call, with its own arguments or edited ones."""
+    decision = body.model_dump()
+    return decisions.decide(caller.runtime, caller.actor, id, approve=True, via="api", **decision)
+
+
+@routes.post("/approvals/<id>/reject", body=Reject)
+def reject(caller: Caller, id: str, body: Reject) -> Json:
+    """Reject a call. The model is told the reason."""
+    decision = body.model_dump()
+    return decisions.decide(caller.runtime, caller.actor, id, approve=False, via="api", **decision)

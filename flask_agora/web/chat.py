@@ -1,0 +1,100 @@
+"""Sending messages, and the runs that answer them."""
+
+from typing import Any
+
+from flask import Response, request
+from pydantic import AwareDatetime, Field, StrictBool
+
+from flask_agora.host import release_connection
+from flask_agora.messages import Json
+from flask_agora.runs import sending, stopping, threads
+from flask_agora.runs.follow import RunFollower
+from flask_agora.web.bodies import Body
+from flask_agora.web.responses import event_stream, json_response, last_event_id
+from flask_agora.web.routing import Caller, Routes
+
+routes = Routes()
+
+
+class Attached(Body):
+    media_id: str
+
+
+class Send(Body):
+    message: str = ""
+    thread_id: str | None = None
+    agent: str | None = None
+    persona: str | None = None
+    model: str | None = None
+    attachments: list[Attached] = Field(default_factory=list)
+    page_context: Any = None
+    sent_at: AwareDatetime | None = None
+    regenerate: StrictBool = False
+    ui_capabilities: Json | None = None
+
+
+def submit(caller: Caller, body: Send, **options: Any) -> sending.Sent:
+    """``options`` are further fields of the `Submission`."""
+    given = {"page_context": body.page_context, "ui_capabilities": body.ui_capabilities}
+    submission = sending.Submission(
+        actor=caller.actor,
+        identity=caller.identity,
+        text=body.message,
+        thread_id=body.thread_id,
+        agent=body.agent,
+        persona=body.persona,
+        model=body.model,
+        attachments=[attached.media_id for attached in body.attachments],
+        idempotency_key=request.environ.get("HTTP_IDEMPOTENCY_KEY") or None,
+        regenerate=body.regenerate,
+        metadata={"sentAt": body.sent_at.isoformat()} if body.sent_at else {},
+        input={key: value for key, value in given.items() if value is not None},
+        **options,
+    )
+    if caller.runtime.eager:
+        release_connection(caller.runtime.app)
+    return sending.send(caller.runtime, submission)
+
+
+@routes.post("/chat", body=Send)
+def chat(caller: Caller, body: Send) -> Response:
+    """Send a message, and answer once its run ends or waits."""
+    sent = submit(caller, body)
+    with sent.follower:
+        if sent.queued:
+            view = threads.run_result(caller.runtime, caller.actor, sent.run.id)
+            return json_response(view, 202 if view["status"] in ("queued", "running") else 200)
+        release_connection(caller.runtime.app)
+        view = sending.outcome(caller.runtime, sent)
+    if view["status"] == "failed":
+        return json_response(view, 429 if view["code"] == "quota_exceeded" else 502)
+    return json_response(view)
+
+
+@routes.post("/stream", body=Send)
+def stream(caller: Caller, body: Send) -> Response:
+    """Send a message, and stream its run as AG-UI events."""
+    return event_stream(submit(caller, body).follower)
+
+
+@routes.get("/runs/<id>")
+def run(caller: Caller, id: str) -> Json:
+    """A run as it stands now."""
+    return threads.run_result(caller.runtime, caller.actor, id)
+
+
+@routes.get("/runs/<id>/stream")
+def run_stream(caller: Caller, id: str) -> Response:
+    """Stream a run from its latest start, or after Last-Event-ID."""
+    found = threads.owned_run(caller.runtime, caller.actor, id)
+    release_connection(caller.runtime.app)
+    return event_stream(RunFollower(caller.runtime, found).attach(last_event_id()))
+
+
+@routes.post("/runs/<id>/cancel")
+def cancel_run(caller: Caller, id: str) -> Json:
+    """Stop a run, keeping its text so far."""
+    found = threads.owned_run(caller.runtime, caller.actor, id)
+    release_connection(caller.runtime.app)
+    stopping.cancel(caller.runtime, found)
+    return threads.run_result(caller.runtime, caller.actor, id)

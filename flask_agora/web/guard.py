@@ -1,0 +1,129 @@
+"""The checks before every view, and the one shape of every refusal."""
+
+import functools
+import hashlib
+import logging
+import re
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from flask import Response, after_this_request, current_app, request
+from werkzeug.exceptions import HTTPException
+
+from flask_agora.actors import ANONYMOUS_PREFIX, Actor
+from flask_agora.config import Settings
+from flask_agora.errors import ConfigurationError, Refusal, not_found, signed_out
+from flask_agora.runs.runtime import Runtime, get_runtime
+from flask_agora.store.database import UNAVAILABLE
+from flask_agora.web.bodies import read_body, read_query
+from flask_agora.web.responses import json_response, refusal_response
+from flask_agora.web.routing import Caller, Route
+
+log = logging.getLogger(__name__)
+
+ANONYMOUS_COOKIE = "agora_visitor"
+_TOKEN = re.compile(r"[\w-]{43}")
+_YEAR = 365 * 24 * 3600
+
+
+def guarded(route: Route, settings: Settings) -> Callable[..., Any]:
+    @functools.wraps(route.view)
+    def view(**values: Any) -> Any:
+        try:
+            if request.method not in ("GET", "HEAD") and _is_cross_site(settings):
+                raise Refusal(403, "cross_site", "A request from another site was refused.")
+            answer = _serve(route, values)
+        except Exception as error:
+            return _refuse(route, as_refusal(error))
+        return json_response(answer) if isinstance(answer, dict) else answer
+
+    return view
+
+
+def _serve(route: Route, values: dict[str, Any]) -> Any:
+    if route.access == "public":
+        return _intercepted(None) or route.view(**values)
+    runtime = get_runtime()
+    is_governance = route.access == "governance"
+    if is_governance and "governance_authorize" not in runtime.declarations.callback:
+        raise not_found("route")
+    caller = identify(runtime)
+    if is_governance:
+        caller.governs = runtime.identities.governed_by(caller.actor)
+        if caller.governs is None:
+            raise Refusal(403, "forbidden", "You may not use the console.")
+    if intercepted := _intercepted(caller.actor):
+        return intercepted
+    if route.query:
+        values["query"] = read_query(route.query)
+    if route.body:
+        values["body"] = read_body(route.body, runtime.settings.limits)
+    return route.view(caller, **values)
+
+
+def _intercepted(actor: Actor | None) -> Response | None:
+    # Liveness must not need the database, so the runtime is asked for only if there is a hook.
+    if not any(
+        hook.name == "request" for hook in current_app.extensions["agora"].declarations.hooks
+    ):
+        return None
+    answer = get_runtime().hooks.first("request", actor)
+    return None if answer is None else current_app.make_response(answer)
+
+
+def _is_cross_site(settings: Settings) -> bool:
+    origin, site = request.environ.get("HTTP_ORIGIN"), request.environ.get("HTTP_SEC_FETCH_SITE")
+    if origin in settings.trusted_origins:
+        return False
+    if site is not None:
+        return site not in ("same-origin", "none")
+    # The scheme is left out, since a proxy that ends TLS hides it.
+    return origin is not None and origin.partition("://")[2].lower() != request.host.lower()
+
+
+def identify(runtime: Runtime) -> Caller:
+    if found := runtime.identities.of_request():
+        return Caller(runtime, *found)
+    if not runtime.settings.anonymous:
+        raise signed_out()
+    token = request.cookies.get(ANONYMOUS_COOKIE, "")
+    if not _TOKEN.fullmatch(token):
+        token = secrets.token_urlsafe(32)
+        after_this_request(functools.partial(_remember_visitor, token))
+    # Ids are shown in the console, so an id must not be enough to become that visitor.
+    digest = hashlib.sha256(token.encode()).hexdigest()[:32]
+    return Caller(runtime, Actor(ANONYMOUS_PREFIX + digest), None)
+
+
+def _remember_visitor(token: str, response: Any) -> Any:
+    secure = request.is_secure or current_app.config["SESSION_COOKIE_SECURE"]
+    response.set_cookie(
+        ANONYMOUS_COOKIE, token, _YEAR, httponly=True, samesite="Lax", secure=secure
+    )
+    return response
+
+
+def as_refusal(error: Exception) -> Refusal:
+    """What a client may be told of an error. Call it while handling the error."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, HTTPException):
+        if error.code is None or error.code < 400:
+            raise error
+        return Refusal(error.code, error.name.lower().replace(" ", "_"), f"{error.name}.")
+    if isinstance(error, UNAVAILABLE):
+        log.warning("The database is unavailable: %r", error)
+        return Refusal(503, "unavailable", "The service is unavailable. Try again.", retry_after=1)
+    if isinstance(error, ConfigurationError) and (current_app.testing or current_app.debug):
+        raise error
+    log.error("%s %s failed.", request.method, request.url_rule, exc_info=error)
+    return Refusal(500, "internal_error", "Something went wrong. The server's log says what.")
+
+
+def _refuse(route: Route, refusal: Refusal) -> Any:
+    manager = getattr(current_app, "login_manager", None)
+    has_login = manager and (manager.login_view or manager.unauthorized_callback)
+    if refusal.status == 401 and route.page and manager and has_login:
+        return manager.unauthorized()
+    return route.refuse(refusal) if route.refuse else refusal_response(refusal)

@@ -1,0 +1,78 @@
+"""Liveness and readiness."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import sqlalchemy as sa
+from flask import Flask, Response, current_app
+
+from flask_agora.messages import Json
+from flask_agora.runs.runtime import get_runtime
+from flask_agora.tasks import Bell, Tasks
+from flask_agora.web.responses import json_response
+from flask_agora.web.routing import Routes
+
+log = logging.getLogger(__name__)
+
+CHECK_SECONDS = 2
+routes = Routes(access="public", when=lambda settings: settings.health_routes)
+
+
+@routes.get("/health")
+def health() -> Json:
+    """The process is up."""
+    return {"status": "ok"}
+
+
+@routes.get("/ready")
+def ready() -> Response:
+    """The database, Redis and the host's own checks all answer."""
+    app: Flask = current_app._get_current_object()  # type: ignore[attr-defined]
+    installation = app.extensions["agora"]
+    checks: list[tuple[str, Callable[[], Any]]] = [("database", _database)]
+    if installation.settings.redis_url:
+        checks += [("redis", lambda: get_runtime().redis.ping()), ("worker", _worker)]
+    checks += [(f.__name__, f) for f in installation.declarations.callbacks["readiness_check"]]
+    results = []
+    for (name, check), passed in zip(checks, _run_all(app, [c for _, c in checks]), strict=True):
+        # Chat works without a worker, and proposals wait for one.
+        status = "ok" if passed else "warn" if check is _worker else "fail"
+        results.append({"name": name, "status": status})
+    if any(result["status"] == "fail" for result in results):
+        refusal = {"code": "not_ready", "message": "A readiness check failed."}
+        return json_response({"status": "not_ready", "checks": results, **refusal}, 503)
+    return json_response({"status": "ready", "checks": results})
+
+
+def _database() -> None:
+    with get_runtime().store.read() as connection:
+        connection.execute(sa.select(1))
+
+
+def _worker() -> bool:
+    from rq import Worker
+
+    return Worker.count(queue=get_runtime().jobs.queue()) > 0
+
+
+def _run_all(app: Flask, checks: list[Callable[[], Any]]) -> list[bool]:
+    passed: dict[int, bool] = {}
+    bell, tasks = Bell(), Tasks()
+
+    def run(index: int) -> None:
+        try:
+            with app.app_context():
+                passed[index] = checks[index]() is not False
+        except Exception as error:
+            log.warning("A readiness check failed: %r", error)
+            passed[index] = False
+        bell.ring()
+
+    for index in range(len(checks)):
+        tasks.spawn(run, index, awaited=False)
+    deadline = time.monotonic() + CHECK_SECONDS
+    while len(passed) < len(checks) and bell.wait(deadline - time.monotonic()):
+        pass
+    return [passed.get(index, False) for index in range(len(checks))]

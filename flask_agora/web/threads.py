@@ -1,0 +1,116 @@
+"""The owner's threads."""
+
+import re
+from typing import Annotated, Literal
+
+from flask import Response
+from pydantic import Field, StringConstraints
+
+from flask_agora.errors import Refusal
+from flask_agora.messages import Json
+from flask_agora.runs import sending, threads
+from flask_agora.runs.follow import ThreadFollower
+from flask_agora.runs.views import thread_view
+from flask_agora.web.bodies import Body, Paging, page_of
+from flask_agora.web.responses import event_stream, json_response, last_event_id
+from flask_agora.web.routing import Caller, Routes
+
+routes = Routes()
+
+Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+
+
+class ThreadChanges(Body):
+    """A key that is left out stays as it is; ``null`` unpins."""
+
+    title: Title = ""
+    model: str | None = None
+    persona: str | None = None
+
+
+class Fork(Body):
+    message_id: str | None = None
+
+
+class Feedback(Body):
+    value: Literal["up", "down"] | None
+    comment: str | None = Field(None, max_length=2000)
+
+
+@routes.get("/threads", query=Paging)
+def list_threads(caller: Caller, query: Paging) -> Json:
+    """The actor's threads, the most recently used first."""
+    size = query.size(caller.runtime.settings.limits)
+    found = threads.listing(caller.runtime, caller.actor, _position(query.cursor), size + 1)
+    return page_of(found, size, thread_view, lambda thread: f"{thread.updated_at!r}_{thread.id}")
+
+
+def _position(cursor: str | None) -> tuple[float, str] | None:
+    if cursor is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,12}\.\d+)_(\w+)", cursor, re.ASCII)):
+        raise Refusal(400, "invalid_request", "cursor: it is not from this list.")
+    return float(match[1]), match[2]
+
+
+@routes.get("/threads/<id>")
+def thread(caller: Caller, id: str) -> Json:
+    """A thread, with its messages and its queue."""
+    return threads.detail(caller.runtime, threads.owned(caller.runtime, caller.actor, id))
+
+
+@routes.patch("/threads/<id>", body=ThreadChanges)
+def change_thread(caller: Caller, id: str, body: ThreadChanges) -> Json:
+    """Rename a thread, or pin its model or persona."""
+    runtime, actor = caller.runtime, caller.actor
+    found = threads.owned(runtime, actor, id)
+    if body.model or body.persona:
+        agent = sending.choose_agent(runtime, actor, found.agent)
+        sending.choose_persona(agent, body.persona)
+        runtime.choose_model(actor, agent, body.model)
+    return thread_view(threads.update(runtime, found, **body.model_dump(exclude_unset=True)))
+
+
+@routes.delete("/threads/<id>")
+def delete_thread(caller: Caller, id: str) -> Json:
+    """Delete a thread, stopping its runs and cancelling its pending approvals."""
+    found = threads.owned(caller.runtime, caller.actor, id)
+    threads.delete(caller.runtime, found)
+    return {"id": found.id, "deleted": True}
+
+
+@routes.get("/threads/<id>/stream")
+def thread_stream(caller: Caller, id: str) -> Response:
+    """Follow all that happens in a thread from now on."""
+    found = threads.owned(caller.runtime, caller.actor, id)
+    return event_stream(ThreadFollower(caller.runtime, found.id, last_event_id()))
+
+
+@routes.post("/threads/<id>/fork", body=Fork)
+def fork_thread(caller: Caller, id: str, body: Fork) -> Response:
+    """Copy a thread, up to and including a message."""
+    found = threads.owned(caller.runtime, caller.actor, id)
+    return json_response(thread_view(threads.fork(caller.runtime, found, body.message_id)), 201)
+
+
+@routes.get("/threads/<id>/queue")
+def thread_queue(caller: Caller, id: str) -> Json:
+    """The messages that wait for their turn, in order."""
+    found = threads.owned(caller.runtime, caller.actor, id)
+    return {"items": threads.queue(caller.runtime, found), "nextCursor": None}
+
+
+@routes.delete("/threads/<id>/queue/<run_id>")
+def withdraw_message(caller: Caller, id: str, run_id: str) -> Json:
+    """Withdraw a queued message."""
+    threads.withdraw(caller.runtime, threads.owned(caller.runtime, caller.actor, id), run_id)
+    return threads.run_result(caller.runtime, caller.actor, run_id)
+
+
+@routes.post("/threads/<id>/messages/<message_id>/feedback", body=Feedback)
+def give_feedback(caller: Caller, id: str, message_id: str, body: Feedback) -> Json:
+    """Rate an answer; a value of null takes the rating back."""
+    feedback = body.model_dump(exclude_none=True) if body.value else None
+    found = threads.owned(caller.runtime, caller.actor, id)
+    threads.give_feedback(caller.runtime, found, message_id, feedback)
+    return {"feedback": feedback}
