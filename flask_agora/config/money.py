@@ -1,13 +1,17 @@
 """Settings of models, prices and budgets."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from flask_agora.config.base import Count, Section, Share
+from flask_agora.config.base import Count, Section, Share, Switch
 
-Usd = Annotated[Decimal, Field(ge=0)]
+Tokens = Annotated[int, Field(strict=True, ge=0, le=10**18)]
+Usd = Annotated[Decimal, Field(ge=0, le=9_000_000)]
+"""The most that 64 bits hold in picodollars."""
+Rate = Annotated[Decimal, Field(ge=0)]
 
 
 def _model(value: Any) -> Any:
@@ -19,8 +23,20 @@ def _model(value: Any) -> Any:
 Model = Annotated[Any, AfterValidator(_model)]
 
 
+class Choice(Section):
+    """An entry of the catalog."""
+
+    model: Model
+    id: Annotated[str, Field(min_length=1)] | None = None
+    label: str | None = None
+
+
+def _as_choice(value: Any) -> Any:
+    return value if isinstance(value, Mapping) else {"model": value}
+
+
 class Window(Section):
-    tokens: Annotated[int, Field(strict=True, ge=0)] | None = None
+    tokens: Tokens | None = None
     usd: Usd | None = None
 
 
@@ -29,23 +45,45 @@ class Budget(Section):
     month: Window = Window()
 
 
-class Quota(Section):
+class AnonymousDay(Window):
+    tokens: Tokens | None = 1_000_000
+
+
+class AnonymousBudget(Budget):
+    day: AnonymousDay = AnonymousDay()
+
+
+class Budgets(Section):
+    """What a ``quota_loader`` may return."""
+
     actor: Budget = Budget()
     tenant: Budget = Budget()
-    anonymous: Budget = Budget(day=Window(tokens=1_000_000))
+
+
+class Quota(Budgets):
+    anonymous: AnonymousBudget = AnonymousBudget()
     warn_at: Share = 0.8
+    reported_cost_only: Switch = False
+
+
+class RateLimit(Section):
+    sends_per_minute: Count | None = None
+    concurrent_runs: Count | None = None
 
 
 class Price(Section):
-    input: Usd
-    output: Usd
-    cache_read: Usd | None = None
-    cache_write: Usd | None = None
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+    cache_write_1h: Rate | None = None
 
 
 class MoneySettings(Section):
     model: Model | None = None
+    models: list[Annotated[Choice, BeforeValidator(_as_choice)]] = Field(default_factory=list)
     fallback_model: Model | None = None
     model_attempts: Count = 3
     prices: dict[str, Price] = Field(default_factory=dict)
     quota: Quota = Quota()
+    rate_limit: RateLimit = RateLimit()

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
-from flask_agora import signals
-from flask_agora.actors import ANONYMOUS_PREFIX, Scope
+from flask_agora import events, signals
+from flask_agora.actors import MAX_ID_LENGTH, Scope
 from flask_agora.cost import Usage, to_pico
 from flask_agora.errors import ConfigurationError, Refusal
 from flask_agora.messages import Json, new_id
+from flask_agora.prices.lookup import unpriced
 from flask_agora.records import Run
+from flask_agora.runs import accounts
+from flask_agora.runs.accounts import Account, Limit
 from flask_agora.runs.change import Change
-from flask_agora.store.tables.money import budgets, ledger
+from flask_agora.store.tables.money import ledger
 
 if TYPE_CHECKING:
     from flask_agora.runs.runtime import Runtime
@@ -26,49 +28,36 @@ MIN_OUTPUT_TOKENS = 1024
 WAIT_SECONDS = 10
 """How long a call waits when only other reservations are in its way."""
 
-_b = budgets.c
-_ACCOUNT = (
-    (_b.kind == sa.bindparam("k"))
-    & (_b.tenant == sa.bindparam("t"))
-    & (_b.owner == sa.bindparam("o"))
-)
-_LOCK = budgets.select().where(_ACCOUNT).with_for_update()
-_HOLD = (
-    budgets.update()
-    .where(_ACCOUNT)
-    .values(
-        held_tokens=_b.held_tokens + sa.bindparam("more_tokens"),
-        held_cost=_b.held_cost + sa.bindparam("more_cost"),
-    )
-)
-
-
-def _spend(period: str, unit: str) -> Any:
-    so_far = sa.case(
-        (_b[period] >= sa.bindparam(f"this_{period}"), _b[f"{period}_{unit}"]), else_=0
-    )
-    return _b[f"{period}_{unit}"], so_far + sa.bindparam(unit)
-
-
-# MySQL assigns from left to right, so the periods move on last.
-_SETTLE = (
-    budgets.update()
-    .where(_ACCOUNT)
-    .ordered_values(
-        *(_spend(period, unit) for period in ("day", "month") for unit in ("tokens", "cost")),
-        (_b.held_tokens, _b.held_tokens + sa.bindparam("more_tokens")),
-        (_b.held_cost, _b.held_cost + sa.bindparam("more_cost")),
-        (_b.day, sa.bindparam("this_day")),
-        (_b.month, sa.bindparam("this_month")),
-    )
-)
 _RECORD = ledger.insert()
+_WHOSE = {"actor": "Your", "tenant": "Your organization's", "anonymous": "The visitors'"}
+_WHEN = {"day": "today", "month": "this month"}
 
 
 class QuotaExceeded(Refusal):
-    def __init__(self, kind: str, period: str) -> None:
-        message = f"The {kind} budget for this {period} is spent."
-        super().__init__(429, "quota_exceeded", message, details={"scope": kind, "period": period})
+    def __init__(self, limit: Limit) -> None:
+        now = time.time()
+        resets_at = accounts.resets_at(limit.period, now)
+        state = "is spent" if limit.used >= limit.most else "has too little left for this"
+        super().__init__(
+            429,
+            "quota_exceeded",
+            f"{_name(limit)} {state}.",
+            retry_after=resets_at - now,
+            details={
+                "scope": limit.kind,
+                "period": limit.period,
+                "resetsAt": events.iso(resets_at),
+            },
+        )
+
+
+def crowded() -> Refusal:
+    message = "Other replies are using the rest of the budget. Try again shortly."
+    return Refusal(429, "quota_exceeded", message, retry_after=WAIT_SECONDS)
+
+
+def _name(limit: Limit) -> str:
+    return f"{_WHOSE[limit.kind]} budget for {_WHEN[limit.period]}"
 
 
 @dataclass(slots=True)
@@ -83,39 +72,6 @@ class Spend:
     started_at: float | None = None
 
 
-def _periods() -> dict[str, int]:
-    today = datetime.fromtimestamp(time.time(), UTC)
-    month = today.year * 100 + today.month
-    return {"day": month * 100 + today.day, "month": month}
-
-
-def _accounts(scope: Scope) -> list[Json]:
-    """Always in one order, which is the order of their locks."""
-    accounts = [{"k": "actor", "t": scope["tenant"], "o": scope["owner"]}]
-    if scope["tenant"]:
-        accounts.append({"k": "tenant", "t": scope["tenant"], "o": ""})
-    if scope["owner"].startswith(ANONYMOUS_PREFIX):
-        accounts.append({"k": "anonymous", "t": "", "o": ""})
-    return accounts
-
-
-def _open_account(runtime: Runtime, connection: sa.Connection, account: Json) -> None:
-    row = dict.fromkeys(_b.keys(), 0)
-    key = {"kind": account["k"], "tenant": account["t"], "owner": account["o"]}
-    connection.execute(runtime.store.insert_missing(budgets), row | key)
-
-
-def _limits(runtime: Runtime, kind: str) -> list[tuple[str, str, int]]:
-    found = []
-    for period in ("day", "month"):
-        window = getattr(getattr(runtime.settings.quota, kind), period)
-        if window.tokens is not None:
-            found.append((period, "tokens", window.tokens))
-        if window.usd is not None:
-            found.append((period, "cost", to_pico(window.usd)))
-    return found
-
-
 def reserve(
     runtime: Runtime,
     connection: sa.Connection,
@@ -125,47 +81,54 @@ def reserve(
     max_tokens: int,
 ) -> Json | None:
     """A hold on every budget of this scope; ``None`` if other holds are in the way."""
-    rates = runtime.prices.rates(model)
-    prices = {"tokens": (1, 1), "cost": (0, 0)}
-    if rates:
-        prices["cost"] = (to_pico(rates.input) // 10**6, to_pico(rates.output) // 10**6)
-    limited = [account for account in _accounts(scope) if _limits(runtime, account["k"])]
-    floor, blocked = min(max_tokens, MIN_OUTPUT_TOKENS), False
-    for account in limited:
-        while (row := connection.execute(_LOCK, account).mappings().first()) is None:
-            _open_account(runtime, connection, account)
-        for period, unit, limit in _limits(runtime, account["k"]):
-            if unit == "cost" and not rates:
-                raise ConfigurationError(
-                    f"AGORA_QUOTA has a USD limit, but {model!r} has no price. "
-                    "Add it to AGORA_PRICES."
-                )
-            used = row[f"{period}_{unit}"] if row[period] >= _periods()[period] else 0
-            per_input, per_output = prices[unit]
-            left = limit - used - input_tokens * per_input
-            if left < floor * per_output:
-                raise QuotaExceeded(account["k"], period)
-            left -= row[f"held_{unit}"]
-            blocked = blocked or left < floor * per_output
-            max_tokens = int(min(max_tokens, left // per_output if per_output else math.inf))
-    if blocked:
+    hold: Json = {"model": model, "input_tokens": input_tokens, "max_tokens": max_tokens}
+    hold["limits"] = []
+    everyone = accounts.of(scope)
+    if not any(accounts.may_be_limited(runtime, account) for account in everyone):
+        return hold
+    now, held = accounts.period_numbers(time.time()), {}
+    for account in everyone:
+        if account.kind == "actor" or accounts.may_be_limited(runtime, account):
+            held[account.kind] = row = accounts.lock(runtime, connection, account)
+            hold["limits"] += accounts.limits(runtime, account.kind, row, now)
+    weights = _weights(runtime, hold)
+    floor = min(max_tokens, MIN_OUTPUT_TOKENS)
+    for limit in hold["limits"]:
+        for_input, per_output = weights[limit.unit]
+        left = limit.most - limit.used - for_input
+        if left < floor * per_output:
+            raise QuotaExceeded(limit)
+        left -= held[limit.kind][f"held_{limit.unit}"]
+        if left < max_tokens * per_output:
+            max_tokens = left // per_output if per_output else -1
+    if max_tokens < floor:
         return None
-    hold = {
-        "model": model,
-        "input_tokens": input_tokens,
-        "max_tokens": max_tokens,
-        "kinds": [account["k"] for account in limited],
-        **{unit: input_tokens * i + max_tokens * o for unit, (i, o) in prices.items()},
-    }
-    for account in limited:
-        connection.execute(_HOLD, account | _held(hold, account, 1))
+    hold["max_tokens"] = max_tokens
+    hold |= {unit: for_input + max_tokens * each for unit, (for_input, each) in weights.items()}
+    for account in everyone:
+        if _holds(hold, account):
+            accounts.hold(connection, account, hold["tokens"], hold["cost"])
     return hold
 
 
-def _held(hold: Json | None, account: Json, sign: int) -> Json:
-    if hold is None or account["k"] not in hold["kinds"]:
-        return {"more_tokens": 0, "more_cost": 0}
-    return {"more_tokens": sign * hold["tokens"], "more_cost": sign * hold["cost"]}
+def _weights(runtime: Runtime, hold: Json) -> dict[str, tuple[int, int]]:
+    """In each unit, what the call's input takes, and what each token of output does."""
+    model, input_tokens = hold["model"], hold["input_tokens"]
+    weights = {"tokens": (input_tokens, 1), "cost": (0, 0)}
+    if not any(limit.unit == "cost" for limit in hold["limits"]):
+        return weights
+    if rates := runtime.prices.rates(model, input_tokens):
+        # At worst the whole prompt is written to the cache.
+        dearest = max(rates.input, rates.cache_write)
+        cost = (to_pico(dearest * input_tokens / 10**6), to_pico(rates.output / 10**6))
+        return weights | {"cost": cost}
+    if runtime.settings.quota.reported_cost_only:
+        return weights | {"cost": (1, 0)}
+    raise ConfigurationError(f"AGORA_QUOTA has a USD limit. {unpriced(model)}")
+
+
+def _holds(hold: Json | None, account: Account) -> bool:
+    return bool(hold and any(kind == account.kind for kind, *_ in hold["limits"]))
 
 
 def record(
@@ -185,43 +148,90 @@ def record(
         "created_at": time.time(),
         "started_at": spend.started_at,
         "run_id": run_id,
-        "model": spend.model,
+        "model": spend.model[:MAX_ID_LENGTH],
         "purpose": spend.purpose,
         "outcome": spend.outcome,
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cache_read_tokens": usage.cache_read_tokens,
         "cache_write_tokens": usage.cache_write_tokens,
+        "long_cache_write_tokens": usage.long_cache_write_tokens,
         "cost": None if usd is None else to_pico(usd),
         "cost_source": source,
     }
     connection.execute(_RECORD, entry)
-    spent = {"tokens": usage.total_tokens, "cost": entry["cost"] or 0}
-    spent |= {f"this_{period}": value for period, value in _periods().items()}
-    for account in _accounts(scope):
-        while not connection.execute(_SETTLE, account | spent | _held(hold, account, -1)).rowcount:
-            _open_account(runtime, connection, account)
+    now = accounts.period_numbers(entry["created_at"])
+    change = _counted(runtime, entry) | {"this_day": now["day"], "this_month": now["month"]}
+    for account in accounts.of(scope):
+        for unit in accounts.UNITS:
+            change[f"hold_{unit}"] = -hold[unit] if hold and _holds(hold, account) else 0
+        accounts.spend(runtime, connection, account, change)
     return entry
 
 
-def reserve_for(tx: Change, run: Run, model: str, input_tokens: int) -> bool:
+def _counted(runtime: Runtime, entry: Json) -> Json:
+    """What a ledger row takes from a budget."""
+    prompt = entry["input_tokens"] + entry["cache_read_tokens"] + entry["cache_write_tokens"]
+    counts = entry["cost_source"] == "provider" or not runtime.settings.quota.reported_cost_only
+    return {"tokens": prompt + entry["output_tokens"], "cost": (counts and entry["cost"]) or 0}
+
+
+def announce(runtime: Runtime, entry: Json) -> None:
+    """Call this once the row is committed."""
+    signals.notify(signals.usage_recorded, runtime.app, entry=entry)
+
+
+def warning(runtime: Runtime, limits: Iterable[Limit]) -> Json | None:
+    """About the fullest of these budgets, if it has reached ``warn_at``."""
+    shares = {limit: limit.used / limit.most if limit.most else 1.0 for limit in limits}
+    if not shares or max(shares.values()) < runtime.settings.quota.warn_at:
+        return None
+    fullest = max(shares, key=shares.__getitem__)
+    percent = min(fullest.used * 100 // fullest.most, 100) if fullest.most else 100
+    return {
+        "scope": fullest.kind,
+        "period": fullest.period,
+        "ratio": round(shares[fullest], 4),
+        "resetsAt": events.iso(accounts.resets_at(fullest.period, time.time())),
+        "message": f"{_name(fullest)} is {percent}% spent.",
+    }
+
+
+def reserve_for(
+    tx: Change, run: Run, model: str, input_tokens: int, max_tokens: int | None = None
+) -> bool:
     """Replace the run's hold. False if other holds are in the way."""
     release(tx, run)
-    max_tokens = tx.runtime.settings.max_tokens
+    max_tokens = max_tokens or tx.runtime.settings.max_tokens
     run.hold = reserve(tx.runtime, tx.connection, run.scope, model, input_tokens, max_tokens)
+    if run.hold:
+        run.hold["day"] = accounts.period_numbers(tx.now)["day"]
     return run.hold is not None
 
 
 def settle(tx: Change, run: Run, spend: Spend) -> None:
     entry = record(tx.runtime, tx.connection, run.scope, spend, run.hold, run.id)
-    run.hold = None
+    hold, run.hold = run.hold, None
     run.input_tokens += entry["input_tokens"]
     run.output_tokens += entry["output_tokens"]
     run.cache_read_tokens += entry["cache_read_tokens"]
     run.cache_write_tokens += entry["cache_write_tokens"]
     run.cost = None if run.cost is None or entry["cost"] is None else run.cost + entry["cost"]
+    if hold and hold["limits"] and not run.state.get("warned"):
+        _warn(tx, run, hold, _counted(tx.runtime, entry))
     if signals.usage_recorded.receivers:
-        tx.after(lambda: signals.notify(signals.usage_recorded, tx.runtime.app, entry=entry))
+        tx.after(announce, tx.runtime, entry)
+
+
+def _warn(tx: Change, run: Run, hold: Json, spent: Json) -> None:
+    """From the totals that the reservation saw, so it takes no query."""
+    if hold["day"] != accounts.period_numbers(tx.now)["day"]:
+        return
+    before = [Limit(*fields) for fields in hold["limits"]]
+    after = [limit._replace(used=limit.used + spent[limit.unit]) for limit in before]
+    if found := warning(tx.runtime, after):
+        run.state["warned"] = True
+        tx.emit(run, events.custom("quota", found))
 
 
 def settle_lost(tx: Change, run: Run) -> None:
@@ -233,6 +243,10 @@ def settle_lost(tx: Change, run: Run) -> None:
 def release(tx: Change, run: Run) -> None:
     """Give back a hold that no call used."""
     hold, run.hold = run.hold, None
-    for account in _accounts(run.scope) if hold else ():
-        if hold and account["k"] in hold["kinds"]:
-            tx.connection.execute(_HOLD, account | _held(hold, account, -1))
+    if hold is None or not hold["limits"]:
+        return
+    for account in accounts.of(run.scope):
+        if _holds(hold, account):
+            accounts.hold(tx.connection, account, -hold["tokens"], -hold["cost"])
+        elif account.kind == "actor":
+            accounts.lock(tx.runtime, tx.connection, account)

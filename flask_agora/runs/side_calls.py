@@ -1,0 +1,161 @@
+"""Model calls that are no step of a turn, such as summaries: budgeted and ledgered all the same."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from flask_agora.actors import Scope
+from flask_agora.cost import Usage
+from flask_agora.messages import Json, estimate_tokens, new_id, text_tokens
+from flask_agora.providers.base import ModelRequest, Provider, ProviderError, Reply
+from flask_agora.runs import attempts, budget
+from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.change import Fenced
+from flask_agora.runs.metering import Metered, Retries, wait_for_hold
+from flask_agora.store.tables.money import holds
+
+if TYPE_CHECKING:
+    from flask_agora.runs.runtime import Runtime
+
+_LEASES = 2
+"""For how many leases a hold outlives the last sign of its call."""
+
+
+def ask(
+    runtime: Runtime, scope: Scope, request: ModelRequest, purpose: str, model: Any = None
+) -> Reply:
+    """From a job or a tool. Raises `ProviderError`, or `Refusal` if the budget is spent."""
+    return _ask(_OwnHold(runtime, scope), runtime.provider(model), request, purpose)
+
+
+def ask_in_turn(run: ActiveRun, request: ModelRequest, purpose: str, model: Any = None) -> Reply:
+    """From a hook of the loop, between two steps.
+
+    It takes over the run's hold, which would else be in its way, counts in the run's usage and
+    stops with the run.
+    """
+    provider = run.runtime.provider(model) if model else run.provider
+    return _ask(_RunsHold(run), provider, request, purpose)
+
+
+def record(
+    runtime: Runtime,
+    scope: Scope,
+    model: str,
+    usage: Usage,
+    purpose: str,
+    run_id: str | None = None,
+) -> None:
+    """Ledger a call that is over, such as for embeddings. An owner of ``""`` is the tenant."""
+    spend = budget.Spend(model, usage, "ok", purpose)
+    with runtime.store.write() as connection:
+        entry = budget.record(runtime, connection, scope, spend, run_id=run_id)
+    budget.announce(runtime, entry)
+
+
+def _ask(
+    payer: _OwnHold | _RunsHold, provider: Provider, request: ModelRequest, purpose: str
+) -> Reply:
+    fixed = request.system + (str(request.tools) if request.tools else "")
+    estimate = text_tokens(fixed) + estimate_tokens(request.messages)
+    retries = Retries(payer.runtime, provider)
+    while True:
+        attempt = Metered(retries.provider.model, purpose=purpose, input_estimate=estimate)
+        sent = replace(request, tenant=payer.scope["tenant"] or None)
+        try:
+            with payer.paying(attempt, sent), attempt.stream(retries.provider, sent) as chunks:
+                return _last(chunks, payer.go_on)
+        except ProviderError as error:
+            payer.pause(retries.after(error))
+
+
+def _last(chunks: Iterator[Any], go_on: Callable[[], None]) -> Reply:
+    for chunk in chunks:
+        if type(chunk) is Reply:
+            return chunk
+        go_on()
+    raise ProviderError("model_interrupted", "The model's reply ended early.", retryable=True)
+
+
+class _RunsHold:
+    def __init__(self, run: ActiveRun) -> None:
+        self.run, self.runtime, self.scope = run, run.runtime, run.record.scope
+
+    @contextlib.contextmanager
+    def paying(self, attempt: Metered, request: ModelRequest) -> Iterator[None]:
+        attempts.begin(self.run, attempt, request)
+        outcome = "failed"
+        try:
+            yield
+            outcome = "ok"
+        finally:
+            attempts.finish(self.run, outcome)
+
+    def go_on(self) -> None:
+        if self.run.stopped:
+            raise Fenced
+
+    def pause(self, seconds: float) -> None:
+        attempts.pause(self.run, seconds)
+
+
+class _OwnHold:
+    """A row of ``agora_holds``. Whoever deletes it, its call or the sweeper, gives it back."""
+
+    def __init__(self, runtime: Runtime, scope: Scope) -> None:
+        self.runtime, self.scope = runtime, scope
+        self._id = new_id()
+        self._renewed = 0.0
+
+    @contextlib.contextmanager
+    def paying(self, attempt: Metered, request: ModelRequest) -> Iterator[None]:
+        hold = wait_for_hold(lambda: self._reserve(attempt, request), self.pause)
+        request.max_tokens = hold["max_tokens"]
+        outcome = "failed"
+        try:
+            yield
+            outcome = "ok"
+        finally:
+            _settle(self.runtime, self._id, hold, attempt.spend(outcome))
+
+    def go_on(self) -> None:
+        if time.time() - self._renewed > self.runtime.settings.lease_seconds / 2:
+            with self.runtime.store.write() as connection:
+                connection.execute(holds.update().where(holds.c.id == self._id), self._lease())
+
+    def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def _lease(self) -> Json:
+        self._renewed = time.time()
+        return {"expires_at": self._renewed + _LEASES * self.runtime.settings.lease_seconds}
+
+    def _reserve(self, attempt: Metered, request: ModelRequest) -> Json | None:
+        size = (str(attempt.model), attempt.input_estimate, request.max_tokens)
+        with self.runtime.store.write() as connection:
+            if hold := budget.reserve(self.runtime, connection, self.scope, *size):
+                hold |= {"scope": self.scope, "purpose": attempt.purpose}
+                connection.execute(holds.insert(), {"id": self._id, "hold": hold, **self._lease()})
+        return hold
+
+
+def _settle(runtime: Runtime, id: str, hold: Json, spend: budget.Spend) -> None:
+    with runtime.store.write() as connection:
+        still_held = connection.execute(holds.delete().where(holds.c.id == id)).rowcount
+        if not still_held and spend.outcome == "lost":
+            return
+        held = hold if still_held else None
+        entry = budget.record(runtime, connection, hold["scope"], spend, held)
+    budget.announce(runtime, entry)
+
+
+def recover_holds(runtime: Runtime) -> None:
+    """Give back what the calls of dead processes held."""
+    with runtime.store.read() as connection:
+        lapsed = connection.execute(holds.select().where(holds.c.expires_at < time.time())).all()
+    for id, hold, _ in lapsed:
+        _settle(runtime, id, hold, budget.Spend(hold["model"], None, "lost", hold["purpose"]))
