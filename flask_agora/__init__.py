@@ -12,6 +12,7 @@ from flask_agora.errors import (
 )
 from flask_agora.extension import Agora
 from flask_agora.globals import current_actor, current_call, current_run
+from flask_agora.questions import Intake, Question
 from flask_agora.result import Result
 
 __all__ = [
@@ -20,8 +21,10 @@ __all__ = [
     "Agora",
     "AgoraError",
     "ConfigurationError",
+    "Intake",
     "OutcomeUnknown",
     "Persona",
+    "Question",
     "Refusal",
     "Result",
     "ToolError",

@@ -7,6 +7,7 @@ from typing import Any
 
 from flask_agora.actors import Actor, role_names
 from flask_agora.errors import ConfigurationError
+from flask_agora.questions import Intake
 from flask_agora.tools import check_name
 
 DEFAULT_AGENT = "default"
@@ -55,7 +56,7 @@ class Agent:
     detaches_to: Sequence[str] = ()
     orchestrates: Sequence[str] = ()
     ask: bool = False
-    intake: Any = None
+    intake: Intake | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name, "an agent")
@@ -64,6 +65,8 @@ class Agent:
         self.delegates_to = _names(self.delegates_to, "delegates_to")
         self.detaches_to = _names(self.detaches_to, "detaches_to")
         self.orchestrates = _names(self.orchestrates, "orchestrates")
+        if not isinstance(self.intake, Intake | None):
+            raise ConfigurationError("intake must be an Intake, such as Intake([Question(...)]).")
         if self.max_steps is not None and self.max_steps < 1:
             raise ConfigurationError(f"max_steps of the agent {self.name!r} must be at least 1.")
         if self.default_persona and not self.persona(self.default_persona):

@@ -52,11 +52,11 @@ def problems(error: ValidationError) -> str:
 
 
 class SignatureArguments:
-    """Read from a function's signature, with descriptions from its docstring."""
+    """Read from a function's signature, less ``skip`` parameters, and from its docstring."""
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, skip: int = 0) -> None:
         try:
-            fields = dict(enumerate(_fields(function, name)))
+            fields = dict(enumerate(_fields(function, name)[skip:]))
             # Fields are numbered and aliased, so that any parameter name is allowed.
             definitions: Json = {f"p{number}": field for number, field in fields.items()}
             self._model = create_model(name, __config__=_STRICT, **definitions)

@@ -1,11 +1,13 @@
 """The extension: ``Agora(app)``."""
 
+import json
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from flask import Flask, current_app, has_app_context, has_request_context
+from pydantic import TypeAdapter
 from werkzeug.local import LocalProxy
 
 from flask_agora import web
@@ -16,6 +18,7 @@ from flask_agora.declarations import Declarations
 from flask_agora.decorators import Decorators
 from flask_agora.errors import ConfigurationError
 from flask_agora.events import Event
+from flask_agora.features import questions
 from flask_agora.installation import Installation
 from flask_agora.messages import Json
 from flask_agora.result import Result, View
@@ -57,19 +60,34 @@ class Agora(Decorators):
         self._apps.add(app)
 
     def ask(
-        self, text: str, *, actor: Actor, thread_id: str | None = None, **options: Any
+        self,
+        text: str,
+        *,
+        actor: Actor,
+        thread_id: str | None = None,
+        output: Any = None,
+        **options: Any,
     ) -> Result:
-        """Run a turn until it ends or waits. Options: ``agent``, ``persona``, ``model``."""
+        """Run a turn until it ends or waits.
+
+        With a type as ``output``, the result's ``output`` is a validated value of that type.
+        Options: ``agent``, ``persona``, ``model``, ``attachments``.
+        """
+        adapter = None if output is None else TypeAdapter(output)
         with self._working() as runtime:
-            sent = self._send(runtime, text, actor, thread_id, **options)
-        return Result.of(sending.outcome(runtime, sent))
+            wanted = runtime.features["output"].expect(adapter) if adapter else {}
+            sent = self._send(runtime, text, actor, thread_id, wanted, **options)
+        view = sending.outcome(runtime, sent)
+        if adapter and "output" in view:
+            view["output"] = adapter.validate_json(json.dumps(view["output"]))
+        return Result.of(view)
 
     def stream(
         self, text: str, *, actor: Actor, thread_id: str | None = None, **options: Any
     ) -> Iterator[Event]:
         """Like `ask`, but yield the run's AG-UI events as they come."""
         with self._runtime() as runtime:
-            sent = self._send(runtime, text, actor, thread_id, **options)
+            sent = self._send(runtime, text, actor, thread_id, {}, **options)
         yield from sent.follower
         runtime.hub.flush()
 
@@ -92,6 +110,11 @@ class Agora(Decorators):
     def reject(self, id: str, *, actor: Actor, reason: str | None = None) -> View:
         return self._decide(id, actor, approve=False, reason=reason)
 
+    def answer(self, id: str, answers: Json | None, *, actor: Actor) -> View:
+        """Answer one of the actor's open questions; ``None`` skips it."""
+        with self._working() as runtime:
+            return View(questions.answer(runtime, _plain(actor), id, answers))
+
     def _decide(self, id: str, actor: Actor, **decision: Any) -> View:
         with self._working() as runtime:
             decisions.decide(runtime, _plain(actor), id, via="python", **decision)
@@ -104,6 +127,7 @@ class Agora(Decorators):
         text: str,
         actor: Actor,
         thread_id: str | None,
+        input: Json,
         *,
         agent: str | None = None,
         persona: str | None = None,
@@ -118,6 +142,7 @@ class Agora(Decorators):
             persona=persona,
             model=model,
             attachments=list(attachments),
+            input=input,
         )
         return sending.send(runtime, submission)
 

@@ -35,7 +35,7 @@ class Result:
     message: str | None = None
 
     @classmethod
-    def of(cls, view: Json, output: Any = None) -> "Result":
+    def of(cls, view: Json) -> "Result":
         return cls(
             view["text"],
             view["status"],
@@ -44,7 +44,7 @@ class Result:
             [View(approval) for approval in view["approvals"]],
             [View(question) for question in view["questions"]],
             View(view["usage"]),
-            output,
+            view.get("output"),
             view.get("code"),
             view.get("message"),
         )

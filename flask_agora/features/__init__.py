@@ -13,7 +13,15 @@ from flask_agora.runs.runtime import Runtime
 IsOn = Callable[[Settings, Declarations], object]
 
 # The order here is the order of their hooks, unless a class sets `priority`.
-FEATURES: dict[str, IsOn] = {}
+FEATURES: dict[str, IsOn] = {
+    "delegation:Delegation": lambda _, declared: any(
+        a.sub_agents for a in declared.agents.values()
+    ),
+    "questions:Questions": lambda _, declared: any(
+        a.ask or a.intake for a in declared.agents.values()
+    ),
+    "output:TypedOutput": lambda *_: True,
+}
 
 
 def install(runtime: Runtime) -> None:

@@ -76,6 +76,12 @@ class ActiveRun:
         """What the client said of its page. It is the client's word, so never authorize by it."""
         return self.record.input.get("page_context")
 
+    @property
+    def on_last_step(self) -> bool:
+        """Whether the next model call, or the one in flight, is the last that the turn may make."""
+        made = self.record.step - self.record.state.get("given_steps", 0)
+        return bool(made + 1 >= (self.agent.max_steps or self.runtime.settings.max_steps))
+
     @cached_property
     def actor(self) -> Actor:
         with host_context(self.runtime.app, self.record.input["origin"]):

@@ -3,10 +3,12 @@
 import contextlib
 import time
 
+import sqlalchemy as sa
+
 from flask_agora.errors import Refusal, ToolError
 from flask_agora.messages import estimate_tokens
 from flask_agora.records import Call
-from flask_agora.runs import actions, approvals, budget, gate, lifecycle, results
+from flask_agora.runs import actions, approvals, budget, gate, lifecycle, results, stopping
 from flask_agora.runs.active import ActiveCall, ActiveRun
 from flask_agora.runs.change import Change, Fenced
 from flask_agora.runs.invoke import Outcome, invoke, timeout_of
@@ -25,6 +27,10 @@ def work_on_calls(run: ActiveRun) -> None:
                 approvals.request(tx, call, needs)
             elif call.tool.kind == "internal":
                 actions.apply_internal(tx, call)
+            if needs or call.tool.kind == "internal":
+                # Stored at once, since the next call may settle it: closing an agent ends a wait.
+                results.save_call(tx, call.record)
+                fresh.remove(call.record)
         for record in fresh:
             results.save_call(tx, record)
         approved = _advance(tx, run)
@@ -91,6 +97,9 @@ def _advance(tx: Change, run: ActiveRun) -> list[str]:
         return approved
     for_person = all("interrupt" in c.state or c.status == "child_waiting" for c in waiting)
     lifecycle.park(tx, run.record, for_person=for_person)
+    # Only a holder watches for a cancel from another process, and there is none from here on.
+    if tx.connection.scalar(sa.select(rows.runs.c.cancel_at).where(rows.runs.c.id == run.id)):
+        tx.after(stopping.cancel_now, run.runtime, run.record)
     return []
 
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from flask_agora import events, signals
 from flask_agora.errors import ToolError
 from flask_agora.globals import current_run
-from flask_agora.messages import Message, result_part
+from flask_agora.messages import Json, Message, result_part
 from flask_agora.records import Call, Run
 from flask_agora.runs.change import Change
 from flask_agora.runs.views import message_views
@@ -68,7 +68,7 @@ def close_step(tx: Change, run: Run, calls: list[Call]) -> Message:
     return message
 
 
-def post_note(tx: Change, text: str, metadata: dict[str, object]) -> None:
+def post_note(tx: Change, text: str, metadata: Json) -> None:
     """Add a message to the user's thread from outside any turn."""
     note = Message("note", [{"type": "text", "text": text}], metadata=metadata)
     tx.add_message(tx.root, note)

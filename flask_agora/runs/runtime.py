@@ -113,14 +113,14 @@ class Runtime:
         """A run to look at and to call hooks with, which this process does not hold."""
         return self.leases.holder_of(run) or ActiveRun(self, run, thread)
 
-    def activate_call(self, approval: Approval) -> tuple[ActiveRun, Call]:
-        """The run and call of an approval, with nothing cached: the requester is loaded anew."""
+    def activate_call(self, subject: Approval | Call) -> tuple[ActiveRun, Call]:
+        """A call and its run, with nothing cached: the requester is loaded anew."""
         with self.store.read() as connection:
-            run = rows.runs.get(connection, approval.run_id)
+            run = rows.runs.get(connection, subject.run_id)
             thread = run and rows.threads.get(connection, run.thread_id)
-            call = rows.calls.get(connection, approval.id)
+            call = rows.calls.get(connection, subject.id)
         if not (run and thread and call):
-            raise not_found("approval")
+            raise not_found("call")
         return ActiveRun(self, run, thread), call
 
     def dispatch(self, run: Run) -> None:

@@ -188,7 +188,7 @@ def _store(tx: Change, submission: Submission, run: Run, model: str | None) -> A
     if submission.regenerate:
         threads.drop_last_answer(tx)
     elif thread.active_run_id and (current := tx.run(thread.active_run_id)).status == "waiting":
-        stopping.stop(tx, current, "cancelled", approvals_become="superseded")
+        stopping.stop(tx, current, "cancelled", superseded=True)
     if thread.active_run_id:
         most = runtime.settings.limits.queued_messages
         if thread.queued >= most:

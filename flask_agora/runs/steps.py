@@ -23,9 +23,11 @@ def take_step(run: ActiveRun) -> None:
         attempt, run.attempt = run.attempt, None
         assert attempt is not None
         attempts.settle(tx, run.record, attempt, "ok")
+        last = run.on_last_step and not given
         run.record.step += 1
-        last = run.record.step >= (run.agent.max_steps or run.runtime.settings.max_steps)
-        message = _store(tx, run, attempt, reply, calls_allowed=bool(given) or not last)
+        if given:
+            run.record.state["given_steps"] = run.record.state.get("given_steps", 0) + 1
+        message = _store(tx, run, attempt, reply, calls_allowed=not last)
         if message.calls:
             _open_calls(tx, run, message)
         elif reply.stop == "refusal":

@@ -31,11 +31,13 @@ def stop(
     status: str,
     failure: RunFailure | None = None,
     *,
-    approvals_become: str = "cancelled",
+    superseded: bool = False,
 ) -> None:
     """If another process holds the run, it is fenced out, and what it has not stored is lost."""
     if run.ended:
         return
+    if superseded:
+        run.state["superseded"] = True
     holder = tx.runtime.leases.holder_of(run)
     if holder:
         holder.abandon()
@@ -48,7 +50,7 @@ def stop(
         unsaved = {call.id: call for call in holder.calls} if holder else {}
         for call in calls:
             if not call.closed:
-                _close(tx, _latest(call, unsaved.get(call.id)), approvals_become)
+                _close(tx, _latest(call, unsaved.get(call.id)), superseded)
         message = results.close_step(tx, run, results.step_calls(tx.connection, run))
         tx.add_message(tx.thread(run.thread_id), message)
     run.status = was
@@ -78,10 +80,10 @@ def _latest(stored: Call, unsaved: Call | None) -> Call:
     return stored
 
 
-def _close(tx: Change, call: Call, approvals_become: str) -> None:
+def _close(tx: Change, call: Call, superseded: bool) -> None:
     approval = rows.approvals.get(tx.connection, call.id) if call.status == "approval" else None
     if approval and approval.status != "executing":
-        status = approvals_become if approval.status == "pending" else "cancelled"
+        status = "superseded" if superseded and approval.status == "pending" else "cancelled"
         approvals.settle(tx, approval, Outcome("unknown" if approval.attempts else status, ""))
         return
     if approval or (call.status == "open" and call.started_at):
@@ -94,14 +96,14 @@ def _close(tx: Change, call: Call, approvals_become: str) -> None:
     results.save_call(tx, call)
 
 
-def request_cancel(tx: Change, run: Run, *, approvals_become: str = "cancelled") -> None:
+def request_cancel(tx: Change, run: Run, *, superseded: bool = False) -> None:
     """Stop it, or ask the process that holds it to, so that its partial text is kept."""
     held = run.holder and (run.lease_until or 0) > tx.now
     if held and run.holder != tx.runtime.id:
         run.cancel_at = run.cancel_at or tx.now
         tx.connection.execute(rows.runs.update_by_id, {"key": run.id, "cancel_at": run.cancel_at})
     else:
-        stop(tx, run, "cancelled", approvals_become=approvals_become)
+        stop(tx, run, "cancelled", superseded=superseded)
 
 
 def cancel(runtime: Runtime, run: Run) -> Run:

@@ -1,0 +1,91 @@
+"""Starts child runs, within the bounds on cycles, depth and number."""
+
+from flask_agora.errors import ToolError
+from flask_agora.messages import Json, new_id, text_part
+from flask_agora.records import Run, Thread
+from flask_agora.runs import lifecycle
+from flask_agora.runs.active import ActiveCall
+from flask_agora.runs.change import Change
+from flask_agora.store import rows
+
+_INHERITED = ("identity", "given", "origin", "page_context")
+
+
+def start(
+    tx: Change,
+    call: ActiveCall,
+    agent: str,
+    task: str,
+    *,
+    thread_id: str | None = None,
+    detached: bool = False,
+) -> Run:
+    """A run of ``agent`` for the same requester, in a new thread unless one is named."""
+    parent = call.run.record
+    chain = [*parent.input.get("chain", [parent.agent]), agent]
+    _check(tx, call, chain, task)
+    if thread_id is None:
+        thread = Thread(**parent.scope, root_id=tx.root.id, hidden=True, agent=agent)
+        tx.add_thread(thread)
+        thread_id = thread.id
+    given: Json = {key: parent.input[key] for key in _INHERITED if key in parent.input}
+    given |= {"chain": chain, "parent": {"parentToolCallId": call.id}}
+    if not detached:
+        given["stream"] = parent.stream
+        if parent.awaited:
+            given["parent"]["parentSubagentRunId"] = parent.id
+    child = Run(
+        **parent.scope,
+        thread_id=thread_id,
+        root_thread_id=tx.root.id,
+        parent_id=parent.id,
+        agent=agent,
+        persona=tx.runtime.declarations.agents[agent].default_persona,
+        background=detached,
+        input=given,
+        state={"message": {"id": new_id(), "parts": [text_part(task)]}},
+    )
+    parent.state["delegated"] = True
+    call.metadata["childRunId"] = child.id
+    lifecycle.enqueue(tx, child)
+    return child
+
+
+def _check(tx: Change, call: ActiveCall, chain: list[str], task: str) -> None:
+    limits, agent = tx.runtime.settings.limits, chain[-1]
+    if not tx.runtime.declarations.agents[agent].admits(call.run.actor):
+        raise ToolError(f"This user may not use the agent {agent}.")
+    if not 0 < len(task.strip()) <= limits.message_chars:
+        raise ToolError(f"A task must have 1 to {limits.message_chars:,} characters.")
+    if agent in chain[:-1]:
+        raise ToolError(f"That would be a cycle: {' → '.join(chain)}. Do the work yourself.")
+    if len(chain) - 1 > limits.delegation_depth:
+        raise ToolError(
+            f"Work may be handed on at most {limits.delegation_depth} levels deep. Do it yourself."
+        )
+    # Counted on the user's thread, so that it bounds the whole tree and not each level of it.
+    turn, count = tx.root.state.get("children", (0, 0))
+    count = count + 1 if turn == tx.root.runs else 1
+    if count > limits.children:
+        raise ToolError(
+            f"A turn may hand out at most {limits.children} tasks. Do the rest yourself."
+        )
+    tx.root.state["children"] = (tx.root.runs, count)
+
+
+def unfinished(tx: Change, parent: Run) -> list[Run]:
+    """Its awaited children, the queued first, so that stopping one does not start another."""
+    column = rows.runs.c
+    found = tx.runs(column.parent_id == parent.id, column.ended_at.is_(None))
+    live = [run for run in found if run.awaited and not run.ended]
+    return sorted(live, key=lambda run: run.status != "queued")
+
+
+def report(child: Run) -> str:
+    if child.status == "completed":
+        return child.text or f"The agent {child.agent} finished with no answer."
+    if child.status == "failed":
+        return f"The agent {child.agent} failed: {child.error_message}"
+    if child.status == "cancelled":
+        return f"The agent {child.agent} was stopped before it finished."
+    return f"The agent {child.agent} has not finished yet."

@@ -1,0 +1,117 @@
+"""Typed results: ``agora.ask(…, output=SomeModel)``."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from flask_agora.arguments import Valid, problems
+from flask_agora.errors import RunFailure, ToolError
+from flask_agora.messages import Json, Message, call_part, new_id
+from flask_agora.providers.base import Chunk, Reply
+from flask_agora.runs.active import ActiveCall, ActiveRun
+from flask_agora.runs.change import Change
+from flask_agora.runs.runtime import Runtime
+from flask_agora.tools import Tool
+
+TOOL = "final_answer"
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The arguments of `TOOL`. A type that is not an object is wrapped as ``{"value": …}``."""
+
+    wanted: Json
+    adapter: TypeAdapter[Any] | None
+    """Absent in a process that took the run over and has never been given the type."""
+
+    @property
+    def wrapped(self) -> bool:
+        return self.wanted.get("type") != "object"
+
+    @property
+    def schema(self) -> Json:
+        if not self.wrapped:
+            return self.wanted
+        inner = {key: value for key, value in self.wanted.items() if key != "$defs"}
+        shared = {key: value for key, value in self.wanted.items() if key == "$defs"}
+        return {"type": "object", "properties": {"value": inner}, "required": ["value"], **shared}
+
+    def validate(self, given: Any) -> Valid:
+        value = given.get("value") if self.wrapped and isinstance(given, dict) else given
+        self.check(value)
+        return Valid({"value": value}, given)
+
+    def check(self, value: Any) -> None:
+        try:
+            if self.adapter:
+                self.adapter.validate_json(json.dumps(value))
+        except ValidationError as error:
+            raise ToolError(f"Call {TOOL} again with a valid answer. {problems(error)}") from None
+
+
+class TypedOutput:
+    def __init__(self, runtime: Runtime) -> None:
+        self._adapters: dict[str, TypeAdapter[Any]] = {}
+
+    def expect(self, adapter: TypeAdapter[Any]) -> Json:
+        """What a run that must give this type keeps in its input."""
+        schema = adapter.json_schema()
+        key = hashlib.sha256(json.dumps(schema).encode()).hexdigest()
+        self._adapters[key] = adapter
+        return {"output": {"key": key, "schema": schema}}
+
+    def tools(self, run: ActiveRun) -> Iterator[Tool]:
+        if "output" in run.record.input:
+            yield Tool(
+                function=_accept,
+                name=TOOL,
+                description="Give your answer. It ends the turn.",
+                given_arguments=self._shape(run),
+                kind="internal",
+                essential=True,
+            )
+
+    def instructions(self, run: ActiveRun) -> str | None:
+        if "output" not in run.record.input:
+            return None
+        return f"Answer by calling {TOOL}. If you cannot call tools, write only its JSON."
+
+    def chunks(self, run: ActiveRun, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        if "output" not in run.record.input:
+            return chunks
+        return (self._insist(run, c) if isinstance(c, Reply) else c for c in chunks)
+
+    def _shape(self, run: ActiveRun) -> Shape:
+        output = run.record.input["output"]
+        return Shape(output["schema"], self._adapters.get(output["key"]))
+
+    def _insist(self, run: ActiveRun, reply: Reply) -> Reply:
+        """Take an answer in plain JSON. Turn any other into a call, whose error says what to do."""
+        message, shape = Message("assistant", reply.parts), self._shape(run)
+        if reply.stop in ("pause", "refusal") or (message.calls and not run.on_last_step):
+            return reply
+        value: Any = {}
+        with contextlib.suppress(ValueError, RecursionError, ToolError):
+            value = json.loads(message.text.strip().removeprefix("```json").strip("`"))
+            shape.check(value)
+            run.record.state["output"] = value
+            return reply
+        if run.on_last_step:
+            raise RunFailure("invalid_output", "The model gave no answer of the type asked for.")
+        arguments = value if isinstance(value, dict) else {"value": value}
+        # Nothing that was merely written may pass for an answer, even if every field is optional.
+        run.record.state["nudge"] = id = f"call_{new_id()}"
+        return replace(reply, parts=[*reply.parts, call_part(id, TOOL, arguments)], stop="calls")
+
+
+def _accept(tx: Change, call: ActiveCall, value: Any) -> str:
+    state = call.run.record.state
+    if call.id == state.get("nudge"):
+        raise ToolError(f"Give your answer by calling {TOOL}.")
+    state |= {"output": value, "finished": True}
+    return "Accepted."
