@@ -1,0 +1,152 @@
+"""Approval cards, the decisions made on them, and the inbox."""
+
+import hashlib
+import json
+from typing import Any
+
+from flask import Response, request
+from markupsafe import Markup
+from pydantic import Field
+from pydantic_core import to_json
+
+from flask_agora.errors import Refusal
+from flask_agora.messages import Json, clean_all
+from flask_agora.records import UNSETTLED, Approval
+from flask_agora.runs import decisions
+from flask_agora.runs.views import approval_view
+from flask_agora.web.bodies import Body
+from flask_agora.web.pages.rendering import (
+    as_text,
+    html_response,
+    page,
+    refusal_page,
+    render,
+    render_macro,
+)
+from flask_agora.web.routing import Caller, Routes
+
+INBOX_SIZE = 50
+routes = Routes()
+
+
+class CardForm(Body):
+    revision: str
+    """Of the card that was on the screen."""
+    values: list[str] | None = None
+    """The edited arguments, in the card's order."""
+    remember: bool = False
+    reason: str | None = Field(None, max_length=2000)
+
+
+def _revision(approval: Approval) -> str:
+    shown = to_json([approval.status, approval.approver, approval.arguments])
+    return hashlib.sha256(shown).hexdigest()[:12]
+
+
+def card_view(caller: Caller, approval: Approval) -> Json:
+    """What the macro ``approval_card`` takes: the approval, and what this actor may do to it."""
+    pending = approval.status == "pending"
+    return approval_view(approval) | {
+        "revision": _revision(approval),
+        "mine": approval.scope == caller.actor.scope,
+        "decidable": pending and decisions.may_decide(caller.runtime, caller.actor, approval),
+        "settled": approval.status not in UNSETTLED,
+    }
+
+
+def render_card(caller: Caller, approval: Approval, **options: Any) -> Markup:
+    return render_macro("approval.html", "approval_card", card_view(caller, approval), **options)
+
+
+@routes.post("/ui/approvals/<id>/approve", body=CardForm)
+def approve_card(caller: Caller, id: str, body: CardForm) -> Response:
+    """Approve from a card, and answer with the card."""
+    return _decide(caller, id, body, approve=True)
+
+
+@routes.post("/ui/approvals/<id>/reject", body=CardForm)
+def reject_card(caller: Caller, id: str, body: CardForm) -> Response:
+    """Reject from a card, and answer with the card."""
+    return _decide(caller, id, body, approve=False)
+
+
+def _decide(caller: Caller, id: str, form: CardForm, *, approve: bool) -> Response:
+    runtime, actor = caller.runtime, caller.actor
+    seen = decisions.visible(runtime, actor, id)
+    try:
+        if seen.status == "pending" and form.revision != _revision(seen):
+            raise Refusal(409, "changed", "This request has changed. Please look at it again.")
+        decision: Json = {"reason": form.reason}
+        if approve:
+            decision = {"arguments": _edited(seen, form.values), "remember": form.remember}
+        decisions.decide(runtime, actor, id, approve=approve, via="page", **decision)
+    except Refusal as refusal:
+        if refusal.status not in (409, 410):
+            raise
+        # The card on the screen is out of date, so the refusal brings the current one.
+        card = render_card(caller, decisions.visible(runtime, actor, id), problem=refusal.message)
+        return html_response(card, refusal.status)
+    return html_response(render_card(caller, decisions.visible(runtime, actor, id)))
+
+
+def _edited(approval: Approval, values: list[str] | None) -> Json | None:
+    if values is None or approval.status != "pending":
+        return None
+    if len(values) != len(approval.arguments):
+        raise Refusal(400, "invalid_request", "values: one is needed for each argument.")
+    pairs = zip(approval.arguments.items(), values, strict=True)
+    return {name: _parsed(text, was) for (name, was), text in pairs}
+
+
+def _parsed(text: str, was: Any) -> Any:
+    """Text stays text, and anything else is read as JSON. The gate then validates it."""
+    if text.splitlines() == as_text(was).splitlines():
+        return was  # A browser changes the line endings of what it was given.
+    if isinstance(was, str):
+        return text
+    try:
+        return clean_all(json.loads(text))
+    except (ValueError, RecursionError):
+        return text
+
+
+def _decidable(caller: Caller) -> list[Approval]:
+    runtime, actor = caller.runtime, caller.actor
+    found: list[Approval] = []
+    after = ""
+    while len(found) <= INBOX_SIZE:
+        batch = decisions.pending_for(runtime, actor, after, INBOX_SIZE + 1)
+        found += [each for each in batch if decisions.may_decide(runtime, actor, each)]
+        if len(batch) <= INBOX_SIZE:
+            break
+        after = batch[-1].id
+    return found
+
+
+@routes.get("/inbox", page=True, refuse=refusal_page)
+def inbox(caller: Caller) -> Response:
+    """The approvals that the actor may decide, oldest first."""
+    found = _decidable(caller)
+    cards = [card_view(caller, each) for each in found[:INBOX_SIZE]]
+    return page(caller, "inbox.html", cards=cards, more=len(found) > INBOX_SIZE)
+
+
+@routes.get("/ui/inbox")
+def inbox_changes(caller: Caller) -> Response:
+    """The cards that are new or have changed. The others are left alone, with what is typed."""
+    shown = dict(each.partition(".")[::2] for each in request.args.getlist("shown")[:INBOX_SIZE])
+    pending = {each.id: each for each in _decidable(caller)}
+    changed, gone = [], []
+    for id, revision in shown.items():
+        try:
+            approval = pending.get(id) or decisions.visible(caller.runtime, caller.actor, id)
+        except Refusal:
+            gone.append(id)
+            continue
+        if _revision(approval) != revision:
+            changed.append(card_view(caller, approval))
+    new = [each for each in pending.values() if each.id not in shown]
+    room = INBOX_SIZE - len(shown)
+    added = [card_view(caller, each) for each in new[:room]]
+    changes = {"changed": changed, "gone": gone, "added": added, "more": len(new) > room}
+    return html_response(render("inbox_changes.html", **changes))

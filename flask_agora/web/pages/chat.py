@@ -1,0 +1,118 @@
+"""The chat page, and the few routes that it needs beside the JSON API."""
+
+from flask import Response, url_for
+from pydantic import Field
+
+from flask_agora.messages import Json
+from flask_agora.records import Thread
+from flask_agora.runs import sending, threads
+from flask_agora.runs.follow import ThreadFollower
+from flask_agora.web.bodies import Body
+from flask_agora.web.chat import Send, submit
+from flask_agora.web.pages.live import LivePage
+from flask_agora.web.pages.rendering import html_response, page, refusal_page, render_macro
+from flask_agora.web.pages.transcript import Item, Transcript
+from flask_agora.web.responses import streamed
+from flask_agora.web.routing import Caller, Routes
+
+THREADS_LISTED = 30
+routes = Routes()
+
+
+class Window(Body):
+    messages: int = Field(100, ge=1, le=100_000)
+    """How many of the thread's last messages are shown."""
+
+
+class ChatQuery(Window):
+    thread: str | None = None
+    resume: str | None = None
+    """Like ``thread``, but a new chat if that one is gone."""
+    agent: str | None = None
+
+
+class OlderThreads(Body):
+    time: float
+    id: str
+
+
+@routes.get("/", query=ChatQuery, page=True, refuse=refusal_page)
+def chat_page(caller: Caller, query: ChatQuery) -> Response:
+    """The chat page."""
+    runtime, actor = caller.runtime, caller.actor
+    id = query.thread
+    if query.resume and threads.find(runtime, actor, query.resume):
+        id = query.resume
+    transcript = Transcript.read(caller, id, query.messages) if id else None
+    thread = transcript.thread if transcript else None
+    agent = sending.choose_agent(runtime, actor, thread.agent if thread else query.agent)
+    return page(
+        caller,
+        "chat.html",
+        thread=thread,
+        agent=agent,
+        new_chat=url_for(".chat_page", agent=query.agent or _unless_default(caller, agent.name)),
+        size=query.messages,
+        items=[*transcript.history(caller), *transcript.ending(caller)] if transcript else [],
+        around={item.id: item for item in _surroundings(caller, transcript, query.messages)},
+    )
+
+
+def _unless_default(caller: Caller, agent: str) -> str | None:
+    return None if agent == caller.runtime.declarations.default_agent.name else agent
+
+
+def _surroundings(caller: Caller, transcript: Transcript | None, size: int) -> list[Item]:
+    """The parts of the page outside the transcript that change with it."""
+    thread, run = (transcript.thread, transcript.run) if transcript else (None, None)
+    id = thread.id if thread else None
+    more = min(size * 2, 100_000) if transcript and transcript.skipped else None
+    return [
+        Item("heading", "heading", {"thread_id": id, "title": thread and thread.title}),
+        Item("threads", "thread_links", _thread_list(caller) | {"current": id}),
+        Item("earlier", "earlier", {"thread_id": id, "size": more}),
+        Item("stop", "stop", {"run_id": run.id if run and run.status == "running" else None}),
+    ]
+
+
+def _thread_list(caller: Caller, before: tuple[float, str] | None = None) -> Json:
+    found = threads.listing(caller.runtime, caller.actor, before, THREADS_LISTED + 1)
+    last: Thread | None = found[-2] if len(found) > THREADS_LISTED else None
+    return {
+        "threads": [(thread.id, thread.title) for thread in found[:THREADS_LISTED]],
+        "older": last and url_for("agora.older_threads", time=last.updated_at, id=last.id),
+    }
+
+
+@routes.get("/ui/threads", query=OlderThreads)
+def older_threads(caller: Caller, query: OlderThreads) -> Response:
+    """The next links of the list of chats."""
+    listed = _thread_list(caller, (query.time, query.id))
+    return html_response(render_macro("chat/items.html", "thread_links", **listed))
+
+
+@routes.get("/ui/threads/<id>/live", query=Window)
+def live_page(caller: Caller, id: str, query: Window) -> Response:
+    """Stream the changes to a thread's page, as HTML."""
+    thread, size = threads.owned(caller.runtime, caller.actor, id), query.messages
+    live = LivePage(caller, thread.id, size, lambda read: _surroundings(caller, read, size))
+    follower = ThreadFollower(caller.runtime, thread.id)
+    return streamed(follower, live.frames(follower))
+
+
+@routes.post("/ui/send", body=Send)
+def send_from_page(caller: Caller, body: Send) -> Json:
+    """Send a message, and answer once it is stored. The page's stream shows the rest."""
+    sent = submit(caller, body)
+    sent.follower.close()
+    id = sent.run.thread_id
+    if body.model:
+        threads.update(
+            caller.runtime, threads.owned(caller.runtime, caller.actor, id), model=body.model
+        )
+    return {
+        "threadId": id,
+        "queued": sent.queued,
+        "page": url_for(".chat_page", thread=id),
+        "live": url_for(".live_page", id=id),
+    }

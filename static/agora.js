@@ -1,0 +1,60 @@
+// What every page needs beside htmx.
+
+// hx-ext="json" sends a form as JSON, on top of the nearest data-json. Empty fields are left out,
+// and fields named "x[]" make the list x.
+htmx.defineExtension("json", {
+  onEvent(name, event) {
+    if (name === "htmx:configRequest") event.detail.headers["Content-Type"] = "application/json";
+  },
+  encodeParameters(xhr, fields, element) {
+    const body = JSON.parse(element.closest("[data-json]")?.dataset.json ?? "{}");
+    for (const [name, value] of fields) {
+      if (name.endsWith("[]")) (body[name.slice(0, -2)] ??= []).push(value);
+      else if (value !== "") body[name] = value;
+    }
+    return JSON.stringify(body);
+  },
+});
+
+function toast(text) {
+  const element = document.getElementById("toast");
+  element.textContent = text;
+  clearTimeout(toast.timer);
+  toast.timer = setTimeout(() => (element.textContent = ""), 8000);
+}
+
+const hasType = (xhr, type) => xhr.getResponseHeader("Content-Type")?.startsWith(type);
+const isPoll = (element) => element.matches("[hx-trigger^=every]");
+
+// A conflict that comes as HTML is the current state of what was out of date.
+htmx.on("htmx:beforeSwap", ({ detail }) => {
+  if ([409, 410].includes(detail.xhr.status) && hasType(detail.xhr, "text/html")) {
+    Object.assign(detail, { shouldSwap: true, isError: false });
+  }
+});
+
+// Any other refusal is shown in its form's data-problem, or else as a toast.
+htmx.on("htmx:responseError", ({ detail: { xhr, elt } }) => {
+  if (isPoll(elt)) return xhr.status === 401 && location.reload();
+  const message = hasType(xhr, "application/json") && JSON.parse(xhr.responseText).message;
+  const text = message || document.getElementById("toast").dataset.failed;
+  const place = elt.closest("form")?.querySelector("[data-problem]");
+  if (place) place.textContent = text;
+  else toast(text);
+});
+
+for (const name of ["htmx:sendError", "htmx:timeout"]) {
+  htmx.on(name, ({ detail }) => isPoll(detail.elt) || toast(document.getElementById("toast").dataset.offline));
+}
+
+// The pressed button goes away with its card, so the keyboard stays on the new card.
+htmx.on("htmx:afterSwap", ({ target }) => {
+  if (target.matches(".card") && document.activeElement === document.body) target.focus({ preventScroll: true });
+});
+
+htmx.onLoad((root) => {
+  const style = { dateStyle: "medium", timeStyle: "short" };
+  for (const time of root.querySelectorAll("time[datetime]")) {
+    time.textContent = new Date(time.dateTime).toLocaleString(document.documentElement.lang, style);
+  }
+});

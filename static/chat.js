@@ -1,0 +1,163 @@
+// The chat page: applies the server's stream of HTML, and runs the composer.
+const byId = (id) => document.getElementById(id);
+const [scroller, transcript, composer, message] = ["content", "transcript", "composer", "message"].map(byId);
+const tellWidget = (name, detail) =>
+  frameElement?.dispatchEvent(new frameElement.ownerDocument.defaultView.CustomEvent(name, { detail, composed: true }));
+
+// Drawing
+
+function parse(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  return template.content;
+}
+
+function put(id, html) {
+  const old = byId(id);
+  const fresh = parse(html).firstElementChild;
+  // A draft always starts over, since its text is sent again on each connection.
+  if (old?.dataset.revision === fresh.dataset.revision && !old.dataset.written) return;
+  const focused = old?.contains(document.activeElement) && document.activeElement.id;
+  if (old?.querySelector(".step[open]")) fresh.querySelector(".step")?.setAttribute("open", "");
+  if (old) old.replaceWith(fresh);
+  else transcript.append(fresh);
+  if (focused) byId(focused)?.focus();
+  htmx.process(fresh);
+  htmx.trigger(fresh, "htmx:load", { elt: fresh });
+}
+
+function arrange(order) {
+  const wanted = new Set(order);
+  for (const item of [...transcript.children]) if (!wanted.has(item.id)) item.remove();
+  let next = transcript.firstElementChild;
+  for (const item of order.map(byId)) {
+    if (item === next) next = next.nextElementSibling;
+    else transcript.insertBefore(item, next);
+  }
+  document.title = document.querySelector("h1").textContent;
+}
+
+function write({ id, closed, open, plain }) {
+  const tail = byId(id).querySelector("[data-open]");
+  byId(id).dataset.written = true;
+  if (plain === undefined) {
+    tail.before(parse(closed));
+    tail.replaceChildren(parse(open));
+    return;
+  }
+  let last = tail;
+  while (last.lastElementChild?.matches("p, ul, ol, li, blockquote, pre, pre > code")) last = last.lastElementChild;
+  last.append(plain);
+}
+
+// The page follows the end of the transcript until the reader scrolls up.
+let following = location.hash !== "#earlier";
+let scrolledTo = 0;
+scroller.addEventListener("scroll", () => {
+  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+  if (atEnd || scroller.scrollTop < scrolledTo) following = atEnd;
+  scrolledTo = scroller.scrollTop;
+});
+const follower = new ResizeObserver(() => following && transcript.dataset.live && scroller.scrollTo(0, scroller.scrollHeight));
+follower.observe(transcript);
+follower.observe(scroller);
+
+// The connection
+
+const SILENCE_MS = 45_000;
+let connection;
+
+async function listen(controller, heard) {
+  let silence = setTimeout(() => controller.abort(), SILENCE_MS);
+  const response = await fetch(transcript.dataset.live, { signal: controller.signal });
+  if (response.status === 404) return location.assign(byId("new-chat").href);
+  if (response.status === 401) return location.reload();
+  if (!response.ok) return;
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", chunk; !(chunk = await reader.read()).done && controller === connection; ) {
+    clearTimeout(silence);
+    silence = setTimeout(() => controller.abort(), SILENCE_MS);
+    const lines = chunk.value.split("\n");
+    lines[0] = rest + lines[0];
+    rest = lines.pop();
+    for (const line of lines.filter((each) => each.startsWith("data:"))) {
+      const { html = {}, order, text = [] } = JSON.parse(line.slice(5));
+      for (const [id, item] of Object.entries(html)) put(id, item);
+      if (order) arrange(order);
+      text.forEach(write);
+      heard();
+    }
+  }
+}
+
+// A hidden tab lets go, because a browser has only six connections to a site.
+async function connect(failures = 0) {
+  connection?.abort();
+  const mine = (connection = new AbortController());
+  if (document.hidden || !transcript.dataset.live) return;
+  const heard = () => {
+    failures = 0;
+    byId("offline").hidden = true;
+  };
+  await listen(mine, heard).catch(() => {});
+  if (mine !== connection) return;
+  byId("offline").hidden = failures === 0;
+  setTimeout(() => mine === connection && connect(failures + 1), Math.min(250 * 2 ** failures, 8000));
+}
+
+document.addEventListener("visibilitychange", () => connect());
+addEventListener("online", () => connect());
+// These writes cause no event, so the page asks for a fresh look.
+htmx.on("htmx:afterRequest", ({ detail }) => detail.successful && "refresh" in detail.elt.dataset && connect());
+connect();
+
+// The composer
+
+// A message that is sent again after a lost reply carries the same key, and so is taken once.
+let attempt = {};
+
+composer.addEventListener("htmx:configRequest", (event) => {
+  if (event.target !== composer) return;
+  const text = message.value;
+  const attachments = [...composer.querySelectorAll("[data-media-id]")].map(({ dataset }) => ({ mediaId: dataset.mediaId }));
+  if (!text.trim() && !attachments.length) return event.preventDefault();
+  if (attempt.text !== text) attempt = { text, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  event.detail.headers["Idempotency-Key"] = attempt.key;
+  const pageContext = JSON.parse(frameElement?.dataset.context ?? "null");
+  composer.dataset.json = JSON.stringify({ attachments, pageContext });
+});
+
+composer.addEventListener("htmx:afterRequest", ({ target, detail }) => {
+  if (target !== composer || !detail.successful) return;
+  const sent = JSON.parse(detail.xhr.responseText);
+  if (message.value.startsWith(attempt.text)) message.value = message.value.slice(attempt.text.length);
+  attempt = {};
+  following = true;
+  const isNew = !transcript.dataset.live;
+  if (isNew) {
+    composer.elements.threadId.value = sent.threadId;
+    transcript.dataset.live = sent.live;
+    history.replaceState(null, "", sent.page);
+    tellWidget("agora:thread", sent.threadId);
+  }
+  if (isNew || sent.queued) connect();
+});
+
+message.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  composer.requestSubmit();
+});
+
+function suggest(text) {
+  message.value = text;
+  message.focus();
+}
+document.addEventListener("click", ({ target }) => target.matches("[data-suggest]") && suggest(target.textContent.trim()));
+document.addEventListener("agora:suggest", ({ detail }) => suggest(detail.text));
+
+document.addEventListener("keydown", ({ key }) => {
+  if (key === "Escape" && !document.querySelector(":popover-open")) tellWidget("agora:close");
+});
+tellWidget("agora:thread", composer.elements.threadId.value);
+if (!frameElement && matchMedia("(pointer: fine)").matches) message.focus();

@@ -1,0 +1,90 @@
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from flask_agora.web.pages.markdown import MarkdownStream, render_markdown
+
+HOSTILE = [
+    "<script>alert(1)</script>",
+    "<img src=/pixel onerror=alert(1)>",
+    "![secret](/pixel?data=1)",
+    "[![secret](/pixel)](/page)",
+    '![<b hx-get="/x">](/pixel)',
+    "[go](javascript:alert(1))",
+    "[go](JaVa&#115;cript:alert(1))",
+    "[go](data:image/png;base64,AAAA)",
+    "[go](vbscript:x) <javascript:alert(1)>",
+    '[go](/a "x\\" onmouseover=\\"alert(1)")',
+    '<div hx-post="/agent/approvals/1/approve" hx-trigger="load"></div>',
+    '```"><script>\nalert(1)\n```',
+    "<style>*{background:url(/pixel)}</style>",
+]
+
+
+class Inert(HTMLParser):
+    def handle_starttag(self, tag, attributes):
+        assert tag in {"p", "a", "pre", "code"}
+        for name, value in attributes:
+            assert name in {"href", "title", "rel", "target"}
+            assert name != "href" or value.startswith("/")
+
+
+def streamed(pieces):
+    """Every redraw of a stream."""
+    stream = MarkdownStream()
+    return [redraw for piece in pieces if (redraw := stream.feed(piece))]
+
+
+def test_ordinary_markdown_is_rendered():
+    html = render_markdown("# Title\n\n**bold** `a<b`\n\n| n |\n|--:|\n| 1 |\n\n3. three")
+    assert "<h2>Title</h2>" in html
+    assert "<strong>bold</strong> <code>a&lt;b</code>" in html
+    assert '<td class="number">1</td>' in html
+    assert '<ol start="3">' in html
+
+
+def test_a_link_opens_apart_and_tells_nothing_of_the_page():
+    html = render_markdown("[terms](https://example.com/terms)")
+    assert 'href="https://example.com/terms"' in html
+    assert 'target="_blank"' in html
+    assert "noreferrer" in html
+
+
+def test_an_image_becomes_its_description():
+    assert render_markdown("![a chart](https://example.com/c.png)") == "<p>[a chart]</p>\n"
+
+
+@pytest.mark.parametrize("text", HOSTILE)
+def test_markup_is_inert_wherever_the_stream_splits_it(text):
+    Inert().feed(render_markdown(text))
+    for cut in range(1, len(text)):
+        for redraw in streamed([text[:cut], text[cut:]]):
+            Inert().feed(redraw.closed + redraw.open)
+
+
+PIECES = ["word ", "**b** ", "\n", "\n\n", "\r\n", "\r", "- ", "1", ". ", "```", "> ", "# ", "==="]
+PIECES += ["| a | b |\n", "|--|--|", "    ", "-"]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=30), st.integers(1, 9))
+def test_a_streamed_answer_looks_like_the_stored_one(pieces, size):
+    text = "".join(pieces)
+    stream, closed = MarkdownStream(), ""
+    for start in range(0, len(text), size):
+        if redraw := stream.feed(text[start : start + size]):
+            closed += str(redraw.closed)
+            assert closed + str(redraw.open) == render_markdown(text[: start + size])
+
+
+@pytest.mark.parametrize(
+    ("opening", "unit"),
+    [("", "A sentence.\n\n"), ("", "one paragraph "), ("```\n", "code\n"), ("", "- an item\n")],
+)
+def test_the_html_of_a_stream_grows_in_step_with_its_text(opening, unit):
+    def sent(count):
+        return sum(len(r.closed) + len(r.open) for r in streamed([opening, *[unit] * count]))
+
+    assert sent(800) < 5 * sent(200)
