@@ -1,0 +1,61 @@
+"""Two shops, each with a user for every role and a few orders."""
+
+from datetime import UTC, datetime, timedelta
+
+from werkzeug.security import generate_password_hash
+
+from example_app.database import Order, Shop, User, db
+
+PASSWORD = "demo"
+ROLES = ("customer", "finance", "admin")
+ORDERS = {
+    "trailhead": [
+        (1001, "Two-person tent", 24900, "delivered", 21),
+        (1002, "Merino socks, three pairs", 1800, "delivered", 12),
+        (1003, "Head torch", 4000, "shipped", 3),
+        (1004, "Camping stove", 6450, "processing", 0),
+    ],
+    "inkwell": [
+        (2001, "Fountain pen", 8500, "delivered", 16),
+        (2002, "Dotted notebook", 1400, "shipped", 2),
+        (2003, "Desk lamp", 5900, "processing", 0),
+    ],
+}
+
+
+def email(role: str, shop: str) -> str:
+    return f"{role}@{shop}.example"
+
+
+def seed() -> None:
+    """Create and fill the tables, unless that has been done."""
+    db.create_all()
+    if db.session.query(Shop).first():
+        return
+    today = datetime.now(UTC).date()
+    password_hash = generate_password_hash(PASSWORD)
+    for shop_id, orders in ORDERS.items():
+        shop = Shop(id=shop_id, name=shop_id.title())
+        users = {
+            role: User(
+                email=email(role, shop_id),
+                name=f"{shop.name} {role}",
+                role=role,
+                shop=shop,
+                password_hash=password_hash,
+            )
+            for role in ROLES
+        }
+        db.session.add_all(users.values())
+        db.session.add_all(
+            Order(
+                number=number,
+                customer=users["customer"],
+                item=item,
+                total_cents=cents,
+                status=status,
+                placed_on=today - timedelta(days=age),
+            )
+            for number, item, cents, status, age in orders
+        )
+    db.session.commit()
