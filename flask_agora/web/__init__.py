@@ -8,7 +8,7 @@ from flask import Blueprint, Flask, Response, request
 from werkzeug.exceptions import MethodNotAllowed, NotFound
 
 from flask_agora.config import Settings
-from flask_agora.web import agents, approvals, chat, health, threads
+from flask_agora.web import agents, approvals, chat, health, pages, threads
 from flask_agora.web.guard import as_refusal, guarded
 from flask_agora.web.responses import refusal_response
 from flask_agora.web.routing import Route
@@ -19,6 +19,7 @@ ROUTES = [
     *approvals.routes,
     *agents.routes,
     *health.routes,
+    *pages.routes,
 ]
 
 _PACKAGE = Path(__file__).parents[1]
@@ -55,6 +56,7 @@ def register(
 
     if settings.url_prefix:
         blueprint.before_app_request(lambda: _no_route(settings.url_prefix))
+    blueprint.add_app_template_global(pages.agora_widget)
     app.register_blueprint(blueprint)
 
 
