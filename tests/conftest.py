@@ -28,8 +28,11 @@ def model(_model_server, monkeypatch):
 
 
 @pytest.fixture
-def make_host(model, tmp_path):
+def make_host(request, model, tmp_path):
     """`make_host(**config)`. Hosts of one test share a database, like processes of one app."""
+    # A database is asked for first, so that it is dropped only after its hosts have closed.
+    if "database_url" in request.fixturenames:
+        request.getfixturevalue("database_url")
     hosts = []
 
     def make(**config):

@@ -175,6 +175,8 @@ class RunFollower(Follower):
         reader.skip(history[:start])
         if run.status == "running" or start is not None:
             reader.snapshot()
+        else:
+            reader.stale = run.status != "queued"
         reader.read(history)
 
     def _over(self) -> bool:

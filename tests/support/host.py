@@ -75,7 +75,19 @@ class Host:
         return User(self.app, name)
 
     def sweep(self):
-        return sweep(self.runtime)
+        with self.runtime.eagerly():
+            return sweep(self.runtime)
+
+    def expire_leases(self):
+        """As if a lease's time had passed with nobody renewing."""
+        with self.runtime.store.write() as connection:
+            connection.exec_driver_sql(
+                "UPDATE agora_runs SET lease_until = 1 WHERE lease_until > 0"
+            )
+            connection.exec_driver_sql(
+                "UPDATE agora_approvals SET due_at = 1"
+                " WHERE due_at > 0 AND status IN ('approved', 'executing')"
+            )
 
     def rows(self, table):
         """All rows of `agora_<table>`, as dicts of stored values."""
