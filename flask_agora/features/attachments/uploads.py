@@ -1,0 +1,169 @@
+"""An actor's uploads. The row comes before the bytes and goes after them, so none are orphaned."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_agora.actors import Actor, Scope
+from flask_agora.config.knowledge import AttachmentSettings, FileStore
+from flask_agora.errors import Refusal, not_found
+from flask_agora.features import files
+from flask_agora.features.attachments import intake
+from flask_agora.features.attachments.stores import DatabaseFiles, FolderFiles
+from flask_agora.messages import Json, clean, new_id
+from flask_agora.store.database import Store
+from flask_agora.store.rows import owned
+from flask_agora.store.tables.knowledge import attachment_uses, attachments
+
+MAX_NAME = 200
+_BATCH = 100
+
+_a = attachments.c
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """What an ``attachments`` hook is given."""
+
+    id: str
+    name: str
+    media_type: str
+    size: int
+    created_at: float
+    expires_at: float | None
+    view: Json
+    _files: FileStore = field(repr=False)
+
+    def read(self) -> bytes:
+        """The file as it was uploaded."""
+        data = self._files.get(self.id)
+        if data is None:
+            raise Refusal(410, "file_missing", f"{self.name} is no longer in the store.")
+        return data
+
+
+_COLUMNS = (_a.id, _a.name, _a.media_type, _a.size, _a.created_at, _a.expires_at, _a.view)
+
+
+class Uploads:
+    def __init__(self, store: Store, settings: AttachmentSettings, instance_path: str) -> None:
+        self._store, self._settings = store, settings
+        self._files: FileStore
+        if isinstance(settings.store, Path):
+            self._files = FolderFiles(instance_path / settings.store)
+        else:
+            self._files = DatabaseFiles(store) if settings.store is None else settings.store
+
+    def admit(self, actor: Actor) -> None:
+        """Refuse an actor who may not upload now. It needs nothing of the file."""
+        settings = self._settings
+        if not settings.enabled:
+            raise switched_off()
+        if actor.anonymous and not settings.anonymous:
+            raise Refusal(403, "forbidden", "Sign in to attach files.")
+        unsent = sa.select(sa.func.count()).where(
+            owned(attachments, actor.scope), _a.expires_at.is_not(None)
+        )
+        with self._store.read() as connection:
+            if connection.execute(unsent).scalar_one() >= settings.max_unsent:
+                message = f"You have {settings.max_unsent} unsent files. Send or delete some first."
+                raise Refusal(429, "too_many_uploads", message)
+
+    def add(self, actor: Actor, name: str, data: bytes, declared_type: str = "") -> Attachment:
+        settings, name = self._settings, plain_name(name)
+        files.check_size(name, len(data), settings.max_bytes)
+        prepared = files.off_the_hub(
+            lambda: intake.prepare(name, declared_type, data, settings.max_tokens)
+        )
+        id, now = new_id(), time.time()
+        view = {
+            "key": id if prepared.view is None else _view_key(id),
+            "media_type": prepared.view_type,
+            "tokens": prepared.tokens,
+            "bytes": len(prepared.view or data),
+            "pictures": prepared.pictures,
+        }
+        values = (id, name, prepared.media_type, len(data), now, now + settings.unsent_ttl, view)
+        row = {column.name: value for column, value in zip(_COLUMNS, values, strict=True)}
+        with self._store.write() as connection:
+            connection.execute(attachments.insert(), {**row, **actor.scope, "stored": False})
+        self._files.put(id, data)
+        if prepared.view is not None:
+            self._files.put(_view_key(id), prepared.view)
+        with self._store.write() as connection:
+            kept = connection.execute(attachments.update().where(_a.id == id).values(stored=True))
+        if not kept.rowcount:  # Its owner was erased meanwhile.
+            self._delete_files(id)
+            raise not_found("attachment")
+        return Attachment(*values, self._files)
+
+    def find(self, scope: Scope, *conditions: Any, limit: int | None = None) -> list[Attachment]:
+        """The newest first."""
+        query = sa.select(*_COLUMNS).where(owned(attachments, scope), _a.stored, *conditions)
+        with self._store.read() as connection:
+            found = connection.execute(query.order_by(_a.id.desc()).limit(limit)).mappings()
+            return [Attachment(**row, _files=self._files) for row in found]
+
+    def page(self, scope: Scope, before: str | None, limit: int) -> list[Attachment]:
+        return self.find(scope, _a.id < before if before else sa.true(), limit=limit)
+
+    def by_id(self, scope: Scope, ids: list[str]) -> dict[str, Attachment]:
+        return {each.id: each for each in self.find(scope, _a.id.in_(ids))}
+
+    def get(self, scope: Scope, id: str) -> Attachment:
+        if found := self.find(scope, _a.id == id):
+            return found[0]
+        raise not_found("attachment")
+
+    def read_view(self, attachment: Attachment) -> bytes | None:
+        return self._files.get(attachment.view["key"])
+
+    def keep(self, ids: list[str], until: float) -> None:
+        """Put off the expiry of those that are still unsent."""
+        unsent = attachments.update().where(_a.id.in_(ids), _a.stored, _a.expires_at.is_not(None))
+        with self._store.write() as connection:
+            connection.execute(unsent.values(expires_at=until))
+
+    def delete(self, scope: Scope, id: str) -> None:
+        self.discard(_a.id == self.get(scope, id).id)
+
+    def discard(self, *conditions: Any) -> None:
+        """Delete these attachments. If that fails half way, the sweeper finishes it."""
+        chosen = sa.select(_a.id).where(*conditions).limit(_BATCH)
+        while True:
+            with self._store.read() as connection:
+                ids = connection.scalars(chosen).all()
+            if not ids:
+                return
+            for id in ids:
+                doomed = attachments.update().where(_a.id == id, *conditions)
+                with self._store.write() as connection:
+                    if not connection.execute(doomed.values(stored=False, expires_at=0)).rowcount:
+                        continue
+                self._delete_files(id)
+                with self._store.write() as connection:
+                    uses = attachment_uses.c.attachment_id == id
+                    connection.execute(attachment_uses.delete().where(uses))
+                    connection.execute(attachments.delete().where(_a.id == id))
+
+    def _delete_files(self, id: str) -> None:
+        self._files.delete(id)
+        self._files.delete(_view_key(id))
+
+
+def switched_off() -> Refusal:
+    return Refusal(400, "attachments_off", "This app does not take attachments.")
+
+
+def plain_name(name: str) -> str:
+    """Without folders or control characters, and short, with its ending kept."""
+    name = clean(name).replace("\\", "/").rpartition("/")[2]
+    name = "".join(char if char.isprintable() else " " for char in name).strip() or "file"
+    return name if len(name) <= MAX_NAME else f"{name[: MAX_NAME - 21]}…{name[-20:]}"
+
+
+def _view_key(id: str) -> str:
+    return f"{id}.view"

@@ -1,0 +1,105 @@
+"""Embedders and rerankers: a local ONNX model, an OpenAI-compatible endpoint, or a function."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from flask_agora.config.knowledge import EmbedFunction, RerankFunction
+from flask_agora.errors import ConfigurationError
+from flask_agora.features.files import off_the_hub
+from flask_agora.features.retrieval.extras import require
+from flask_agora.features.retrieval.scope import digest
+from flask_agora.features.retrieval.vectors import Vectors
+from flask_agora.messages import text_tokens
+
+LOCAL_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
+LOCAL_RERANKER = "Xenova/ms-marco-MiniLM-L-6-v2"
+BATCH = 32
+"""Texts a call: within the default limits of hosted endpoints and of self-hosted servers."""
+
+Meter = Callable[[str, int], None]
+"""Told the model and the tokens of each call that costs money."""
+
+_loading = threading.Lock()
+
+
+class Embedder:
+    def __init__(self, choice: str | EmbedFunction, options: dict[str, Any]) -> None:
+        self._choice = choice
+        self._options = options
+        self._clients: dict[int, Any] = {}
+        if isinstance(choice, str):
+            self.name = f"local:{LOCAL_EMBEDDER}" if choice == "local" else choice
+        else:
+            self.name = getattr(choice, "__qualname__", type(choice).__qualname__)
+
+    def space(self, vectors: Vectors) -> str:
+        return digest(self.name, str(vectors.shape[-1]))[:12]
+
+    def embed(self, texts: list[str], meter: Meter, *, query: bool = False) -> Vectors:
+        """A vector of length one for each text."""
+        numpy = require("numpy", "rag")
+        vectors = numpy.array(list(self._call(texts, meter, query)), dtype="float32")
+        if vectors.ndim != 2 or len(vectors) != len(texts) or not numpy.isfinite(vectors).all():
+            raise ConfigurationError(
+                f"The embedder {self.name} must return one list of finite numbers for each text."
+            )
+        # A vector of zeros has no direction, and the stores would refuse it or answer NaN.
+        vectors[~vectors.any(axis=1)] = 1
+        return vectors / numpy.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def _call(self, texts: list[str], meter: Meter, query: bool) -> Any:
+        if not isinstance(self._choice, str):
+            return self._choice(texts)
+        kind, _, model = self.name.partition(":")
+        with _loading:
+            if (pid := os.getpid()) not in self._clients:
+                self._clients[pid] = self._load(kind, model)
+        client = self._clients[pid]
+        if kind == "local":
+            embed = client.query_embed if query else client.passage_embed
+            return off_the_hub(lambda: list(embed(texts)))
+        # Floats, since not every compatible server knows the SDK's default of base64.
+        reply = client.embeddings.create(model=model, input=texts, encoding_format="float")
+        meter(model, reply.usage.prompt_tokens if reply.usage else sum(map(text_tokens, texts)))
+        return [item.embedding for item in sorted(reply.data, key=lambda item: item.index)]
+
+    def _load(self, kind: str, model: str) -> Any:
+        if kind == "openai":
+            return require("openai", "openai").OpenAI(**{"timeout": 20, **self._options})
+        return _fastembed().TextEmbedding(model, **self._options)
+
+
+def rerank(choice: str | RerankFunction, query: str, texts: list[str]) -> list[float]:
+    """A score for each text; higher is better."""
+    scores: Sequence[float]
+    if isinstance(choice, str):
+        with _loading:
+            model = _cross_encoder(choice.partition(":")[2] or LOCAL_RERANKER, os.getpid())
+        scores = off_the_hub(lambda: list(model.rerank(query, texts)))
+    else:
+        scores = list(choice(query, texts))
+    if len(scores) != len(texts):
+        raise ConfigurationError("The reranker must return one score for each text.")
+    return [float(score) for score in scores]
+
+
+@functools.cache
+def _cross_encoder(model: str, pid: int) -> Any:
+    return require("fastembed.rerank.cross_encoder", "local-models").TextCrossEncoder(model)
+
+
+@functools.cache
+def _fastembed() -> Any:
+    library = require("fastembed", "local-models")
+    types = library.common.model_description
+    library.TextEmbedding.add_custom_model(
+        LOCAL_EMBEDDER,
+        pooling=types.PoolingType.MEAN,
+        normalization=True,
+        sources=types.ModelSource(hf=LOCAL_EMBEDDER),
+        dim=384,
+    )
+    return library

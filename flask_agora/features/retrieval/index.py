@@ -1,0 +1,134 @@
+"""The keyword index and the vector store of one app, and how a document gets into both."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from flask_agora.config.knowledge import RetrievalSettings
+from flask_agora.errors import ConfigurationError
+from flask_agora.features.retrieval import corpus, keywords
+from flask_agora.features.retrieval.embedders import BATCH, Embedder, Meter
+from flask_agora.features.retrieval.parsers import Section
+from flask_agora.features.retrieval.scope import digest, tags_of
+from flask_agora.features.retrieval.vectors import VectorStore, Version
+from flask_agora.features.retrieval.vectors.pgvector import PgVectors
+from flask_agora.features.retrieval.vectors.qdrant import QdrantVectors
+from flask_agora.features.retrieval.vectors.sqlite import SqliteVectors
+from flask_agora.features.retrieval.words import Analyzer
+from flask_agora.messages import Json, new_id
+from flask_agora.store.database import Store
+from flask_agora.store.tables import knowledge as tables
+
+_QDRANT_PLACE = ("location", "url", "host", "path", "collection")
+
+Guard = Callable[[sa.Connection], bool]
+"""Asked inside the transaction whether a write is still wanted."""
+
+
+class Index:
+    def __init__(self, store: Store, settings: RetrievalSettings) -> None:
+        self.store = store
+        self.settings = settings
+        self.analyzer = Analyzer(settings.language)
+        self.embedder: Embedder | None = None
+        self.vectors: VectorStore | None = None
+        recipe = [settings.language]
+        if settings.embedder:
+            self.embedder = Embedder(settings.embedder, settings.embedder_options)
+            self.vectors = _vector_store(store, settings)
+            place = [str((settings.qdrant or {}).get(key)) for key in _QDRANT_PLACE]
+            recipe += [self.embedder.name, *place]
+        self.recipe = digest(*recipe)
+
+    def write(
+        self,
+        document: Json,
+        sections: Sequence[Section],
+        meter: Meter,
+        *,
+        guard: Guard | None = None,
+        progress: Callable[[], object] | None = None,
+    ) -> bool:
+        """Put a document in place of its earlier version. False if a later one got there first.
+
+        The vectors go first, under new ids. Nothing finds them until the passages commit.
+        """
+        tenant, key = document["tenant"], document["key"]
+        if "version" not in document:
+            with self.store.read() as connection:
+                latest = corpus.version_of(connection, key) or 0
+            document = {**document, "version": max(time.time_ns() // 1000, latest + 1)}
+        version = Version(
+            tenant, key, document["version"], tags_of(document["id"], document["metadata"])
+        )
+        texts = [_in_context(document["title"], section) for section in sections]
+        rows = [self._row(tenant, *pair) for pair in zip(sections, texts, strict=True)]
+        for start in range(0, len(rows), BATCH) if self.embedder else ():
+            batch = slice(start, start + BATCH)
+            self._embed(version, [row["id"] for row in rows[batch]], texts[batch], meter)
+            if progress:
+                progress()
+
+        with self.store.write() as connection:
+            corpus.lock(connection, tenant)
+            landed = (guard is None or guard(connection)) and corpus.replace(
+                connection, {**document, "recipe": self.recipe}, version.tags, rows
+            )
+            live = version.number if landed else corpus.version_of(connection, key)
+        if self.vectors and landed:
+            self.vectors.drop(tenant, key, 0, version.number - 1)
+        elif self.vectors and live != version.number:
+            self.vectors.drop(tenant, key, version.number, version.number)
+        return landed
+
+    def remove(self, tenant: str, key: str) -> bool:
+        """Whether there was such a document, be it only waiting for its job."""
+        with self.store.write() as connection:
+            corpus.lock(connection, tenant)
+            waiting = connection.execute(tables.ingests.delete().where(tables.ingests.c.key == key))
+            version = corpus.version_of(connection, key)
+            if version is None:
+                return bool(waiting.rowcount)
+            corpus.remove(connection, tenant, key)
+        if self.vectors:
+            self.vectors.drop(tenant, key, 0, version)
+        return True
+
+    def _row(self, tenant: str, section: Section, text: str) -> Json:
+        words = self.analyzer.of_passage(text)
+        return {
+            "id": new_id(),
+            "words": len(words),
+            "terms": keywords.entries(tenant, words),
+            "heading": section.heading,
+            "page": section.page,
+            "text": section.text,
+        }
+
+    def _embed(self, version: Version, ids: list[str], texts: list[str], meter: Meter) -> None:
+        if self.embedder and self.vectors:
+            vectors = self.embedder.embed(texts, meter)
+            self.vectors.put(self.embedder.space(vectors), version, ids, vectors)
+
+
+def _in_context(title: str | None, section: Section) -> str:
+    """A passage often leaves its subject to the title and the headings above it."""
+    if title and section.heading.startswith(title):
+        title = None
+    return "\n".join(part for part in (title, section.heading, section.text) if part)
+
+
+def _vector_store(store: Store, settings: RetrievalSettings) -> VectorStore:
+    if settings.qdrant is not None:
+        return QdrantVectors(settings.qdrant)
+    if store.dialect == "postgresql":
+        return PgVectors(store)
+    if store.dialect == "sqlite":
+        database = Path(store.engine.url.database or "")
+        return SqliteVectors(str(database.with_name(f"{database.stem}-vectors.db")))
+    raise ConfigurationError(
+        "An embedder needs somewhere to keep vectors, which MySQL does not offer. "
+        "Set AGORA_RETRIEVAL['qdrant'], such as {'url': 'http://localhost:6333'}."
+    )

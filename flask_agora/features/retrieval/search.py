@@ -1,0 +1,133 @@
+"""Search by keyword and by vector, fuse the two rankings, and rerank."""
+
+import dataclasses
+import logging
+from collections import defaultdict
+
+import sqlalchemy as sa
+
+from flask_agora.errors import AgoraError
+from flask_agora.features.retrieval import keywords
+from flask_agora.features.retrieval.embedders import Meter, rerank
+from flask_agora.features.retrieval.index import Index
+from flask_agora.features.retrieval.passages import Passage
+from flask_agora.features.retrieval.scope import Scope, public_tenant
+from flask_agora.features.retrieval.vectors import Vectors
+from flask_agora.messages import clean
+from flask_agora.store.tables.knowledge import documents, passages
+
+log = logging.getLogger(__name__)
+
+DEPTH = 20
+"""How many passages each ranking proposes, and how many a reranker reads."""
+_FUSION_K = 60
+_MAX_QUERY = 4000
+_ATTEMPTS = 4
+
+Ranking = dict[str, float]
+
+_LOAD = sa.select(
+    passages.c.id,
+    passages.c.text,
+    passages.c.heading,
+    passages.c.page,
+    passages.c.tenant,
+    documents.c.id.label("document_id"),
+    documents.c.title,
+    documents.c.url,
+    documents.c.metadata,
+).where(documents.c.key == passages.c.document, passages.c.id.in_(sa.bindparam("ids")))
+
+
+def search(index: Index, scope: Scope, query: str, top_k: int, meter: Meter) -> list[Passage]:
+    if len(query) > _MAX_QUERY:  # The question about a pasted text comes before it or after it.
+        query = f"{query[: _MAX_QUERY // 2]} {query[-_MAX_QUERY // 2 :]}"
+    query = clean(query).strip()
+    if not query or not all(scope.tags):
+        return []
+    reranker = index.settings.reranker
+    found = _find(index, scope, query, max(top_k, DEPTH) if reranker else top_k, meter)
+    if reranker and found:
+        texts = [f"{passage.heading or ''}\n{passage.text}".strip() for passage in found]
+        scores = zip(found, rerank(reranker, query, texts), strict=True)
+        found = [dataclasses.replace(passage, score=score) for passage, score in scores]
+        found.sort(key=lambda passage: -passage.score)
+    return found[:top_k]
+
+
+def _find(index: Index, scope: Scope, query: str, count: int, meter: Meter) -> list[Passage]:
+    with index.store.read() as connection:
+        sizes = keywords.sizes_of(connection, scope)
+    if not sizes:
+        return []
+    words = index.analyzer.of_query(query)
+    vector = None
+    depth = max(count, DEPTH)
+    found: list[Passage] = []
+    for attempt in range(_ATTEMPTS):
+        nearest = None
+        try:
+            if index.embedder:
+                if vector is None:
+                    vector = index.embedder.embed([query], meter, query=True)[0]
+                nearest = _nearest(index, scope, vector, depth * 4**attempt)
+        except AgoraError:
+            raise
+        except Exception:
+            log.exception("Vector search failed, so this search uses keywords alone.")
+        with index.store.read() as connection:
+            ranking = keywords.search(connection, scope, sizes, words, depth)
+            if nearest:
+                ranking = _fuse(ranking, nearest)
+            found = _load(connection, scope, ranking)
+        # Ids go missing when a document is replaced meanwhile, or its vectors are not yet live.
+        if len(found) >= min(count, len(ranking)):
+            break
+    return _varied(found, count)
+
+
+def _varied(found: list[Passage], count: int) -> list[Passage]:
+    """The best ones, with a copy of an earlier text only if there is nothing else."""
+    firsts = {passage.text: passage for passage in reversed(found)}
+    chosen = sorted(found, key=lambda passage: firsts[passage.text] is not passage)[:count]
+    return sorted(chosen, key=lambda passage: -passage.score)
+
+
+def _nearest(index: Index, scope: Scope, vector: Vectors, limit: int) -> Ranking:
+    assert index.embedder
+    assert index.vectors
+    nearest = index.vectors.search(index.embedder.space(vector), scope, vector, limit)
+    least = index.settings.min_similarity
+    return {id: score for id, score in nearest.items() if least is None or score >= least}
+
+
+def _fuse(*rankings: Ranking) -> Ranking:
+    """Reciprocal rank fusion, which needs no common scale."""
+    scores: defaultdict[str, float] = defaultdict(float)
+    for ranking in rankings:
+        for place, id in enumerate(ranking, 1):
+            scores[id] += 1 / (_FUSION_K + place)
+    return dict(sorted(scores.items(), key=lambda item: -item[1]))
+
+
+def _load(connection: sa.Connection, scope: Scope, ranking: Ranking) -> list[Passage]:
+    """The scope applies here again, so a vector store's mistake cannot leak a passage."""
+    if not ranking:
+        return []
+    result = connection.execute(_LOAD.where(*keywords.within(scope)), {"ids": list(ranking)})
+    rows = {row.id: row for row in result}
+    return [
+        Passage(
+            document_id=row.document_id,
+            text=row.text,
+            score=score,
+            tenant=public_tenant(row.tenant),
+            title=row.title,
+            heading=row.heading or None,
+            page=row.page,
+            url=row.url,
+            metadata=row.metadata,
+        )
+        for id, score in ranking.items()
+        if (row := rows.get(id))
+    ]

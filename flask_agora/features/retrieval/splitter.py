@@ -1,0 +1,36 @@
+"""Cut sections into passages, at paragraphs if possible, then lines, sentences and words."""
+
+from collections.abc import Iterable, Iterator
+
+from semantic_text_splitter import TextSplitter
+
+from flask_agora.features.retrieval.parsers import Section
+
+_WINDOW = 6
+"""Passages' worth of text given to the splitter at once. Its time is quadratic in a paragraph."""
+
+
+def split(sections: Iterable[Section], size: int) -> list[Section]:
+    prose = TextSplitter(size, overlap=size // 8)
+    rows = TextSplitter(size)
+    passages = []
+    for section in sections:
+        header = section.header
+        if len(header) > size:  # Too long to repeat.
+            section, header = section._replace(text=f"{header}\n{section.text}"), ""
+        for text in _chunks(rows if header else prose, section.text, size * _WINDOW):
+            whole = f"{header}\n{text}" if header else text
+            passages.append(Section(whole, section.heading, section.page))
+    return passages
+
+
+def _chunks(splitter: TextSplitter, text: str, window: int) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        chunks = splitter.chunk_indices(text[start : start + window])
+        step = window
+        if start + window < len(text) and chunks and chunks[-1][0] > 0:
+            # The window's edge may have cut the last one short, so the next window begins there.
+            step, _ = chunks.pop()
+        yield from (chunk for _, chunk in chunks)
+        start += step

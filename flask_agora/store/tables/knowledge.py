@@ -1,0 +1,143 @@
+"""Documents, their passages and full-text index, and attachments."""
+
+from sqlalchemy import DDL, BigInteger, Boolean, Column, Index, Integer, LargeBinary, event
+from sqlalchemy.dialects.mysql import MEDIUMBLOB
+
+from flask_agora.store.tables.base import (
+    Id,
+    JsonText,
+    LongText,
+    Name,
+    Serial,
+    Timestamp,
+    record_columns,
+    required,
+    sparse_index,
+    table,
+)
+
+# Each tenant's totals. Its writers also take turns by locking this row.
+corpora = table(
+    "corpora",
+    Column("tenant", Name, primary_key=True),
+    required("passages", BigInteger),
+    required("words", BigInteger),
+)
+
+documents = table(
+    "documents",
+    Column("key", Id, primary_key=True),  # A digest of the tenant and the id.
+    required("tenant", Name),
+    required("id", LongText),
+    Column("title", LongText),
+    Column("url", LongText),
+    required("metadata", JsonText),
+    required("content", Id),  # A digest of all that was given.
+    required("recipe", Id),  # A digest of the settings with which it was indexed.
+    required("version", BigInteger),  # When it was added, in microseconds.
+    Index("agora_documents_tenant", "tenant"),
+)
+
+document_tags = table(
+    "document_tags",
+    Column("document", Id, primary_key=True),
+    Column("tag", Id, primary_key=True),
+    required("tenant", Name),
+)
+
+passages = table(
+    "passages",
+    Column("number", Serial, primary_key=True),
+    required("id", Id),
+    required("tenant", Name),
+    required("document", Id),
+    required("words", Integer),
+    required("terms", LongText),
+    required("heading", LongText),
+    Column("page", Integer),
+    required("text", LongText),
+    Index("agora_passages_id", "id", unique=True),
+    Index("agora_passages_document", "document"),
+)
+
+# How many passages hold a term, in each tier of the index.
+terms = table(
+    "terms",
+    Column("tenant", Name, primary_key=True),
+    Column("term", Id, primary_key=True),
+    *(required(tier, Integer) for tier in "abcd"),
+    sqlite_with_rowid=False,
+)
+
+# Documents that wait for a job, in pieces that each fit a MySQL packet. The first holds the state.
+ingests = table(
+    "ingests",
+    Column("id", Id, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    required("key", Id),
+    required("tenant", Name),
+    Column("document", JsonText),
+    Column("attempts", Integer),
+    Column("due_at", Timestamp),  # When the sweeper sends the job again.
+    Column("lease_until", Timestamp),
+    Column("error", LongText),
+    required("passages", JsonText),
+    Index("agora_ingests_key", "key"),
+    sparse_index("agora_ingests_due", "due_at"),
+)
+
+attachments = table(
+    "attachments",
+    *record_columns(),
+    required("name", LongText),
+    required("media_type", Name),
+    required("size", BigInteger),
+    required("view", JsonText),  # In what form the model can be given it.
+    required("stored", Boolean),  # False while its bytes are being written or deleted.
+    Column("expires_at", Timestamp),  # None once it is part of a thread.
+    Index("agora_attachments_owner", "tenant", "owner", "id"),
+    sparse_index("agora_attachments_expiry", "expires_at"),
+)
+
+attachment_uses = table(
+    "attachment_uses",
+    Column("thread_id", Id, primary_key=True),
+    Column("attachment_id", Id, primary_key=True),
+    Index("agora_attachment_uses_attachment", "attachment_id"),
+)
+
+# Files in pieces, each small enough for one MySQL packet.
+blobs = table(
+    "blobs",
+    Column("key", Name, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    required("data", LargeBinary().with_variant(MEDIUMBLOB(), "mysql", "mariadb")),
+)
+
+FULL_TEXT_TABLES = tuple(
+    f"agora_passages_fts{suffix}" for suffix in ("", "_data", "_idx", "_config")
+)
+"""What FTS5 adds to a SQLite database, beside the tables on the metadata."""
+
+_FULL_TEXT = {
+    ("sqlite",): [
+        """CREATE VIRTUAL TABLE IF NOT EXISTS agora_passages_fts USING fts5(terms,
+            content=agora_passages, content_rowid=number,
+            tokenize=ascii, detail=none, columnsize=0)""",
+        """CREATE TRIGGER agora_passages_added AFTER INSERT ON agora_passages BEGIN
+            INSERT INTO agora_passages_fts (rowid, terms) VALUES (new.number, new.terms); END""",
+        """CREATE TRIGGER agora_passages_removed AFTER DELETE ON agora_passages BEGIN
+            INSERT INTO agora_passages_fts (agora_passages_fts, rowid, terms)
+            VALUES ('delete', old.number, old.terms); END""",
+    ],
+    # Every search reads the whole pending list, so it is kept short.
+    ("postgresql",): [
+        """CREATE INDEX agora_passages_terms ON agora_passages
+            USING gin (to_tsvector('simple', terms)) WITH (gin_pending_list_limit = 256)"""
+    ],
+    ("mysql", "mariadb"): ["CREATE FULLTEXT INDEX agora_passages_terms ON agora_passages (terms)"],
+}
+for _dialects, _statements in _FULL_TEXT.items():
+    for _statement in _statements:
+        _ddl = DDL(_statement).execute_if(dialect=_dialects)  # type: ignore[no-untyped-call,arg-type]
+        event.listen(passages, "after_create", _ddl)
