@@ -63,6 +63,14 @@ class Decorators:
         """``(actor, name asked for or None) -> name``: which agent takes a message."""
         return self.declarations.set("agent_resolver", function)
 
+    def model_catalog(self, function: F) -> F:
+        """``(actor, agent name) -> ids``: the models on offer. ``None`` is ``AGORA_MODELS``."""
+        return self.declarations.set("model_catalog", function)
+
+    def quota_loader(self, function: F) -> F:
+        """``(actor) -> {"actor": …, "tenant": …}`` or ``None``: limits over ``AGORA_QUOTA``."""
+        return self.declarations.set("quota_loader", function)
+
     def readiness_check(self, function: F) -> F:
         """``()``: ``/ready`` fails if it raises, returns ``False`` or takes too long."""
         return self.declarations.add("readiness_check", function)

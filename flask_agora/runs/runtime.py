@@ -7,22 +7,21 @@ from typing import Any
 
 from flask import Flask, current_app
 
-from flask_agora import providers
-from flask_agora.actors import Actor
-from flask_agora.agents import Agent
 from flask_agora.config import Settings
 from flask_agora.declarations import Declarations
-from flask_agora.errors import ConfigurationError, Refusal, not_found
+from flask_agora.errors import ConfigurationError, not_found
 from flask_agora.hooks import FEATURE_HOOKS, HOST_HOOKS, Hook, Hooks, hooks_of
 from flask_agora.identity import Identities
 from flask_agora.messages import new_id
-from flask_agora.prices import Prices
 from flask_agora.providers.base import Provider
 from flask_agora.records import Approval, Call, Run, Thread
 from flask_agora.runs import actions, loop, sweeper
 from flask_agora.runs.active import ActiveRun, as_host
+from flask_agora.runs.catalog import Catalog
 from flask_agora.runs.jobs import Jobs
 from flask_agora.runs.leases import Leases
+from flask_agora.runs.pricing import Pricing
+from flask_agora.runs.quota import Upkeep
 from flask_agora.runs.results import Paging
 from flask_agora.store import rows
 from flask_agora.store.database import Store
@@ -52,15 +51,16 @@ class Runtime:
         self.tasks = Tasks()
         self.jobs = Jobs(self)
         self.leases = Leases(self)
-        self.prices = Prices(
-            {k: v.model_dump(exclude_none=True) for k, v in settings.prices.items()}
-        )
+        self.catalog = Catalog(settings, declarations)
+        self.prices = Pricing(self)
         self.hooks = Hooks()
-        self.features: dict[str, Any] = {"paging": Paging(settings.limits.result_chars)}
+        self.features: dict[str, Any] = {
+            "paging": Paging(settings.limits.result_chars),
+            "budgets": Upkeep(self),
+        }
         self.model_override: Provider | None = None
         self.overheads: dict[str, int] = {}
         """The tokens of each agent's last system prompt and tools, to reserve by."""
-        self._providers: dict[str, Provider] = {}
         self._merger = Merger()
         self._closing = False
         interval = min(settings.lease_seconds / 2, _MAX_SWEEP_SECONDS)
@@ -82,25 +82,14 @@ class Runtime:
 
     def provider(self, model: Any = None) -> Provider:
         """The provider of a model id or object; by default, of ``AGORA_MODEL``."""
-        model = self.model_override or model or self.settings.model or providers.DEFAULT_MODEL
-        if not isinstance(model, str):
-            return providers.resolve(model)
-        if model not in self._providers:
-            self._providers[model] = providers.resolve(model)
-        return self._providers[model]
-
-    def choose_model(self, actor: Actor, agent: Agent, asked: str | None) -> str | None:
-        """Check a model that a client names."""
-        if asked and asked != self.provider(agent.model).model:
-            raise Refusal(400, "model_not_allowed", "That model is not available.")
-        return None
+        return self.model_override or self.catalog.provider(model)
 
     def model_of(self, run: Run) -> str:
         """The id of a new run's model. Slow imports happen here, before a lease is running."""
         provider = self.provider(run.model or self.declarations.agents[run.agent].model)
         if warm := getattr(provider, "warm", None):
             warm()
-        self.prices.rates(provider.model)
+        self.prices.prepare(provider.model)
         return provider.model
 
     def writer(self, subject: Run | Thread) -> Writer:

@@ -15,7 +15,7 @@ from flask_agora.host import request_origin
 from flask_agora.identity import Identity
 from flask_agora.messages import Json, Message, Part, clean, estimate_tokens, new_id, text_part
 from flask_agora.records import Run, Thread
-from flask_agora.runs import budget, lifecycle, loop, stopping, threads
+from flask_agora.runs import budget, lifecycle, loop, rate_limits, stopping, threads
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Change, change
 from flask_agora.runs.follow import RunFollower
@@ -168,7 +168,7 @@ def _new_run(runtime: Runtime, submission: Submission, thread: Thread) -> Run:
         root_thread_id=thread.id,
         agent=agent.name,
         persona=choose_persona(agent, submission.persona, thread.persona),
-        model=runtime.choose_model(actor, agent, submission.model or thread.model),
+        model=runtime.catalog.choose(actor, agent, submission.model, thread.model),
         idempotency_key=None if key is None else scoped_key(actor, key),
         input={
             **submission.input,
@@ -184,6 +184,7 @@ def _store(tx: Change, submission: Submission, run: Run, model: str | None) -> A
     thread, runtime = tx.root, tx.runtime
     if thread.deleted_at:
         raise not_found("thread")
+    rate_limits.admit(tx, run)
     thread.agent, thread.persona = run.agent, run.persona
     if submission.regenerate:
         threads.drop_last_answer(tx)

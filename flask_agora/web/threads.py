@@ -67,7 +67,7 @@ def change_thread(caller: Caller, id: str, body: ThreadChanges) -> Json:
     if body.model or body.persona:
         agent = sending.choose_agent(runtime, actor, found.agent)
         sending.choose_persona(agent, body.persona)
-        runtime.choose_model(actor, agent, body.model)
+        runtime.catalog.choose(actor, agent, body.model)
     return thread_view(threads.update(runtime, found, **body.model_dump(exclude_unset=True)))
 
 
