@@ -143,3 +143,20 @@ def _check_edit(runtime: Runtime, actor: Actor, approval: Approval, arguments: J
     except (ToolError, RunFailure) as error:
         raise Refusal(422, "invalid_arguments", str(error)) from error
     return call.arguments
+
+
+def settle_unknown(
+    runtime: Runtime, actor: Actor, id: str, *, succeeded: bool, note: str = ""
+) -> Json:
+    """Record what an operator found had really happened. Needs an app context."""
+    seen = visible(runtime, actor, id)
+    if not _governs(runtime, actor, seen):
+        raise Refusal(403, "forbidden", "Only an operator may settle an unknown outcome.")
+    found = "it took effect" if succeeded else "it did not take effect"
+    text = f"An operator has checked, and {found}. {note}".strip()
+    with runtime.eagerly(), change(runtime, seen.thread_id) as tx:
+        approval = rows.approvals.get(tx.connection, id)
+        if approval is None or approval.status != "unknown":
+            raise Refusal(409, "not_unknown", "The outcome of this action is not unknown.")
+        approvals.settle(tx, approval, Outcome("succeeded" if succeeded else "failed", text))
+    return approval_view(approval)

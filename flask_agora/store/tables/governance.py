@@ -1,6 +1,6 @@
-"""Approvals."""
+"""Approvals, pause switches and the audit log."""
 
-from sqlalchemy import Column, Index, Integer
+from sqlalchemy import Boolean, Column, Index, Integer
 
 from flask_agora.store.tables.base import (
     Id,
@@ -10,6 +10,7 @@ from flask_agora.store.tables.base import (
     Timestamp,
     record_columns,
     required,
+    scope_columns,
     sparse_index,
     table,
 )
@@ -40,4 +41,41 @@ approvals = table(
     Index("agora_approvals_run", "run_id"),
     Index("agora_approvals_thread", "thread_id"),
     sparse_index("agora_approvals_due", "due_at"),
+)
+
+pauses = table(
+    "pauses",
+    Column("id", Id, primary_key=True),
+    # NULL is every tenant.
+    Column("tenant", Name),
+    required("kind", Id),
+    required("name", Name),
+    required("locked", Boolean),
+    required("reason", LongText),
+    required("created_at", Timestamp),
+)
+
+# Erasure removes rows by their `tenant` and `owner` columns. The log has neither, so it stays.
+audit = table(
+    "audit",
+    Column("id", Id, primary_key=True),
+    # NULL is the whole deployment.
+    Column("of_tenant", Name),
+    required("event", Name),
+    required("subject", Name),
+    Column("tool", Name),
+    required("facts", JsonText),
+    required("created_at", Timestamp),
+    Index("agora_audit_tenant", "of_tenant", "id"),
+    Index("agora_audit_subject", "subject"),
+)
+
+# What an entry says of a person: who acted (part "actor"), and whose data it concerned ("content").
+audit_parts = table(
+    "audit_parts",
+    Column("entry_id", Id, primary_key=True),
+    Column("part", Id, primary_key=True),
+    *scope_columns(),
+    Column("value", JsonText),
+    Index("agora_audit_parts_owner", "tenant", "owner"),
 )

@@ -1,0 +1,164 @@
+"""The audit log. Entries are only ever added.
+
+An entry holds nothing personal. Who acted and what it was about are rows of their own, each
+belonging to one person, so that erasure removes those and leaves the entry.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import sqlalchemy as sa
+
+from flask_agora.actors import ALL_TENANTS, Actor, AllTenants
+from flask_agora.events import iso
+from flask_agora.messages import Json, new_id
+from flask_agora.store.tables.governance import audit, audit_parts
+
+if TYPE_CHECKING:
+    from flask_agora.runs.runtime import Runtime
+
+COLUMNS = (
+    *("id", "at", "tenant", "event", "subject", "tool"),
+    *("actor", "actorName", "owner", "facts", "content"),
+)
+_BATCH = 200
+# Where a cell starts, or would for a spreadsheet that splits on another character.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=(?:[^\S\t\r\n]|\")*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+_ADD_ENTRY, _ADD_PARTS = audit.insert(), audit_parts.insert()
+_who, _what = audit_parts.alias("who"), audit_parts.alias("what")
+_ENTRIES = sa.select(
+    audit,
+    _who.c.owner.label("actor"),
+    _who.c.value.label("name"),
+    _what.c.owner,
+    _what.c.value.label("content"),
+).select_from(
+    audit.outerjoin(_who, (_who.c.entry_id == audit.c.id) & (_who.c.part == "actor")).outerjoin(
+        _what, (_what.c.entry_id == audit.c.id) & (_what.c.part == "content")
+    )
+)
+
+
+def record(
+    connection: sa.Connection,
+    event: str,
+    *,
+    tenant: str | AllTenants,
+    actor: Actor | None = None,
+    subject: str = "",
+    tool: str | None = None,
+    facts: Json | None = None,
+    owner: str | None = None,
+    content: Json | None = None,
+) -> None:
+    """Add an entry, in the transaction that does what it tells of.
+
+    ``facts`` stay for ever. ``content`` goes when its ``owner``, a user of ``tenant``, is erased;
+    without one, when ``actor`` is. Only governors of all tenants see an ``ALL_TENANTS`` entry.
+    """
+    id, of_tenant = new_id(), None if tenant is ALL_TENANTS else tenant
+    entry = {"id": id, "of_tenant": of_tenant, "event": event, "subject": subject[:191]}
+    connection.execute(
+        _ADD_ENTRY, entry | {"tool": tool, "facts": facts or {}, "created_at": time.time()}
+    )
+    parts: list[Json] = []
+    if actor:
+        parts.append({"part": "actor", **actor.scope, "value": actor.name})
+    if owner or content:
+        scope = actor.scope if actor and not owner else {"tenant": of_tenant, "owner": owner}
+        parts.append(
+            {"part": "content", **{k: v or "" for k, v in scope.items()}, "value": content}
+        )
+    if parts:
+        connection.execute(_ADD_PARTS, [part | {"entry_id": id} for part in parts])
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Filter:
+    tenant: str | AllTenants
+    """What the reader governs."""
+    event: str | None = None
+    """An event, or a family of them such as ``approval``."""
+    subject: str | None = None
+    tool: str | None = None
+    actor: str | None = None
+    since: float | None = None
+    until: float | None = None
+
+    def conditions(self) -> Iterator[sa.ColumnElement[bool]]:
+        column = audit.c
+        if self.tenant is not ALL_TENANTS:
+            yield column.of_tenant == self.tenant
+        if self.event:
+            family = column.event.startswith(f"{self.event}.", autoescape=True)
+            yield (column.event == self.event) | family
+        equal = {column.subject: self.subject, column.tool: self.tool, _who.c.owner: self.actor}
+        yield from (each == value for each, value in equal.items() if value)
+        if self.since is not None:
+            yield column.created_at >= self.since
+        if self.until is not None:
+            yield column.created_at < self.until
+
+
+def entries(runtime: Runtime, wanted: Filter, before: str | None, limit: int) -> list[Json]:
+    """The newest first. ``before`` is the id of the last entry of the page before."""
+    query = _ENTRIES.where(*wanted.conditions()).order_by(audit.c.id.desc()).limit(limit)
+    return _fetch(runtime, query.where(audit.c.id < before) if before else query)
+
+
+def export(runtime: Runtime, wanted: Filter, format: Literal["csv", "jsonl"]) -> Iterator[str]:
+    """The oldest first, a batch at a time. No connection is held between batches."""
+    if format == "csv":
+        # Without the mark, Excel does not read it as UTF-8.
+        yield "\ufeff" + _csv([COLUMNS])
+    query = _ENTRIES.where(*wanted.conditions()).order_by(audit.c.id).limit(_BATCH)
+    after = ""
+    while batch := _fetch(runtime, query.where(audit.c.id > after)):
+        if format == "csv":
+            yield _csv([_cell(entry[column]) for column in COLUMNS] for entry in batch)
+        else:
+            yield "".join(f"{json.dumps(entry)}\n" for entry in batch)
+        after = batch[-1]["id"]
+
+
+def _fetch(runtime: Runtime, query: sa.Select[Any]) -> list[Json]:
+    with runtime.store.read() as connection:
+        return [_view(row) for row in connection.execute(query)]
+
+
+def _view(row: Any) -> Json:
+    return {
+        "id": row.id,
+        "at": iso(row.created_at),
+        "tenant": row.of_tenant,
+        "event": row.event,
+        "subject": row.subject,
+        "tool": row.tool,
+        "actor": row.actor,
+        "actorName": row.name,
+        "owner": row.owner,
+        "facts": row.facts,
+        "content": row.content,
+    }
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return _FORMULA.sub(r"\1'", text)
+
+
+def _csv(rows: Iterable[Iterable[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
+    return text.getvalue()
