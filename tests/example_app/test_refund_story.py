@@ -1,0 +1,59 @@
+"""The shop as it is deployed: two gunicorn workers, Redis, and a bare `rq worker`."""
+
+from playwright.sync_api import expect
+
+from tests.pages.browsing import assert_accessible, button, say, watch
+from tests.support.services import ROOT, Gunicorn, RqWorker, wait_until
+
+APP = "example_app.app:app"
+
+
+def sign_in(page, url, email):
+    page.goto(url)
+    page.get_by_label("Email").fill(email)
+    page.get_by_label("Password").fill("demo")
+    button(page, "Sign in").click()
+    expect(page).to_have_url(url)
+
+
+def test_a_refund_is_asked_for_approved_paid_once_and_shown(start, redis_url, sqlite_url, new_page):
+    env = {
+        "FLASK_SECRET_KEY": "test",
+        "FLASK_SQLALCHEMY_DATABASE_URI": sqlite_url,
+        "FLASK_AGORA_REDIS_URL": redis_url,
+    }
+    config = ROOT / "example_app/gunicorn.conf.py"
+    web = start(Gunicorn(APP, "--config", config, workers=2, env=env))
+    assert web.url in web.log.partition("The example shop is at")[2]
+    assert "finance@trailhead.example" in web.log
+    wait_until(lambda: len(web.children()) == 2)
+    customer, finance, outsider = pages = [new_page() for _ in range(3)]
+    errors = [watch(page) for page in pages]
+
+    sign_in(customer, f"{web.url}/orders/1003", "customer@trailhead.example")
+    customer.get_by_label("Assistant").click()
+    chat = customer.frame_locator("agora-widget iframe")
+    expect(chat.get_by_text("Offline demo model")).to_be_visible()
+    say(chat, "Please refund $30 of order 1003")
+    expect(chat.locator(".answer")).to_contain_text("I have asked finance to approve $30")
+    expect(chat.locator(".approval")).to_contain_text("Waiting for finance")
+    expect(button(chat, "Approve")).to_have_count(0)
+    assert_accessible(customer)
+
+    sign_in(outsider, f"{web.url}/agent/inbox", "finance@inkwell.example")
+    expect(outsider.get_by_text("Nothing to decide")).to_be_visible()
+
+    sign_in(finance, f"{web.url}/agent/inbox", "finance@trailhead.example")
+    button(finance, "Approve").click()
+    expect(chat.locator(".approval .badge")).to_have_text("Approved")
+
+    # Only a worker executes it, and there has been none so far.
+    worker = start(RqWorker(APP, redis_url, env=env))
+    expect(chat.locator(".outcome")).to_contain_text("Refunded $30.00 for order 1003.")
+    expect(chat.locator(".approval .badge")).to_have_text("Done")
+    wait_until(lambda: "Job OK" in worker.log)
+
+    customer.reload()
+    expect(customer.locator("#refunds li")).to_have_text(["$30.00"])
+    expect(chat.locator(".outcome")).to_have_count(1)
+    assert errors == [[], [], []]
