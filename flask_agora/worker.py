@@ -1,13 +1,32 @@
-"""What ``rq worker`` calls."""
+"""What ``rq worker`` calls, and a worker class that loads the app only once."""
 
+import contextlib
 import functools
+import logging
 import os
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
 from pkgutil import resolve_name
+from typing import Any
 
+import rq
+import sqlalchemy as sa
 from flask import Flask, current_app, has_app_context
 from flask.cli import ScriptInfo, load_dotenv
+from redis import Redis, RedisError
 
-from flask_agora.runs.runtime import get_runtime
+from flask_agora import features
+from flask_agora.messages import Json
+from flask_agora.runs.runtime import Runtime, get_runtime
+from flask_agora.store import migrate
+from flask_agora.store.database import UNAVAILABLE, Store
+
+log = logging.getLogger(__name__)
+
+_RECONNECT_SECONDS = 1
 
 
 @functools.cache
@@ -17,11 +36,125 @@ def _find_app() -> Flask:
     return ScriptInfo(app_import_path=os.environ.get("FLASK_APP")).load_app()
 
 
+def _app() -> Flask:
+    if has_app_context():
+        return current_app._get_current_object()  # type: ignore[attr-defined,no-any-return]
+    return _find_app()
+
+
 def perform(job: str, *ids: str) -> None:
-    runtime = get_runtime(current_app if has_app_context() else _find_app())
+    runtime = get_runtime(_app())
     try:
         with runtime.tasks.settled():
             resolve_name(job)(runtime, *ids)
     finally:
         # RQ ends the process with os._exit, which skips the draining at exit.
         runtime.drain(runtime.settings.drain_seconds)
+
+
+def describe(runtime: Runtime) -> Json:
+    """What a worker must have in common with the web processes."""
+    tools = runtime.declarations.tools
+    return {
+        "database": runtime.app.extensions["agora"].open_store().engine.url.database,
+        "tools": {name: tool.fingerprint for name, tool in tools.items()},
+    }
+
+
+def probe() -> Json:
+    """The job by which ``flask agora check`` asks a worker what it sees."""
+    try:
+        with inspection(_app()) as runtime:
+            return describe(runtime) | {"preloaded": _preload.cache_info().currsize > 0}
+    except Exception as error:
+        return {"error": f"{type(error).__name__}: {error}"}
+
+
+@contextlib.contextmanager
+def inspection(app: Flask) -> Iterator[Runtime]:
+    """A runtime to look at, which leaves the database as it is and calls no hook.
+
+    While the app's own database is down or not migrated, an empty one stands in for it.
+    """
+    installation = app.extensions["agora"]
+    with contextlib.ExitStack() as stack:
+        store = installation.open_store()
+        stack.callback(store.engine.dispose)
+        if not _is_current(store):
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            store = Store(sa.URL.create("sqlite", database=os.path.join(folder, "empty.db")))
+            stack.callback(store.engine.dispose)
+            migrate.upgrade(store)
+        yield Runtime(app, installation.settings, installation.declarations, store)
+
+
+def _is_current(store: Store) -> bool:
+    try:
+        return migrate.stored_version(store) == migrate.HEAD
+    except UNAVAILABLE:
+        return False
+
+
+class Worker(rq.Worker):
+    """Does the slow imports once, so that the process forked for each job starts at once."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._flask_app = _app()
+        _preload(self._flask_app)
+        self.told_to_stop = False
+        super().__init__(*arguments, **options)
+
+    def main_work_horse(self, job: rq.job.Job, queue: rq.Queue) -> None:
+        if database := self._flask_app.extensions.get("sqlalchemy"):
+            with self._flask_app.app_context():
+                for engine in database.engines.values():
+                    # The connections in the pool are the parent's, and must be left open for it.
+                    engine.dispose(close=False)
+        super().main_work_horse(job, queue)
+
+    def handle_warm_shutdown_request(self) -> None:
+        self.told_to_stop = True
+        super().handle_warm_shutdown_request()  # type: ignore[no-untyped-call]
+
+    def unsubscribe(self) -> None:
+        """With redis-py 8.2, RQ's own can wait a minute for its listener, so it is not awaited."""
+
+        def leave() -> None:
+            with contextlib.suppress(RedisError):
+                rq.Worker.unsubscribe(self)  # type: ignore[no-untyped-call]
+
+        threading.Thread(target=leave, daemon=True).start()
+
+
+@functools.cache
+def _preload(app: Flask) -> None:
+    with inspection(app) as runtime, app.app_context():
+        features.install(runtime)
+        runtime.declarations.check(features.tool_names(runtime))
+        for provider in runtime.catalog.configured():
+            if warm := getattr(provider, "warm", None):
+                warm()
+            runtime.prices.prepare(provider.model)
+
+
+def work(redis_url: str, queues: list[str], *, burst: bool) -> bool:
+    """Work until told to stop. Returns ``False`` if a burst could not reach Redis.
+
+    An RQ worker quits when Redis goes away during a job, so another one takes its place.
+    """
+    while True:
+        worker = None
+        try:
+            worker = Worker(queues, connection=Redis.from_url(redis_url, protocol=2))
+            worker.work(burst=burst)
+        except RedisError as error:
+            log.warning("Redis is unavailable: %s", error)
+            if burst:
+                return False
+            if worker:
+                worker.unsubscribe()
+        if burst or (worker and worker.told_to_stop):
+            return True
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        time.sleep(_RECONNECT_SECONDS)

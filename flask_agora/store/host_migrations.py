@@ -4,13 +4,25 @@ import functools
 import sys
 from typing import Any
 
+from flask import appcontext_pushed
+
 from flask_agora.store.migrate import VERSION_TABLE
 from flask_agora.store.tables import metadata
 
 
 def hide_tables() -> None:
-    """Does nothing, and imports nothing, in a host that has not loaded Alembic."""
-    if "alembic" in sys.modules:
+    """Imports nothing in a host that never loads Alembic.
+
+    Flask-Migrate may be imported after us, but its commands always push an app context first.
+    """
+    appcontext_pushed.connect(_register_if_loaded)
+    _register_if_loaded()
+
+
+def _register_if_loaded(app: object = None) -> None:
+    # Another thread may be half-way through importing it.
+    if hasattr(sys.modules.get("alembic"), "op"):
+        appcontext_pushed.disconnect(_register_if_loaded)
         _register()
 
 

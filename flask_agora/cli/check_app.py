@@ -1,0 +1,82 @@
+"""Checks of the app itself: its config, its declarations, its login and its models."""
+
+from collections.abc import Iterator
+
+from flask_agora import features
+from flask_agora.cli.findings import Finding, fail, ok, warn
+from flask_agora.prices.lookup import unpriced
+from flask_agora.providers.base import ProviderError
+from flask_agora.runs.runtime import Runtime
+from flask_agora.tools import REQUESTER
+from flask_agora.web import ASSETS
+
+
+def app(runtime: Runtime) -> Iterator[Finding]:
+    yield ok(f"{runtime.app.name} serves the agent at {runtime.settings.url_prefix}/.")
+    if runtime.eager:
+        yield warn(
+            "Eager mode is on: answers do not stream, and nothing is recovered after a crash.",
+            "Outside tests, unset TESTING and AGORA_EAGER.",
+        )
+    if runtime.app.debug:
+        yield warn("Debug mode is on.", "Outside development, unset FLASK_DEBUG.")
+    if not (ASSETS / "static/vendor/htmx.min.js").exists():
+        yield fail(
+            "htmx is missing, so the pages will not work.",
+            "Install the package with pip, which fetches it.",
+        )
+    for check in runtime.declarations.callbacks["readiness_check"]:
+        if check() is False:
+            yield fail(f"The readiness check {check.__name__} failed.")
+
+
+def declarations(runtime: Runtime) -> Iterator[Finding]:
+    features.install(runtime)
+    runtime.declarations.check(features.tool_names(runtime))
+    kinds = [tool.kind for tool in runtime.declarations.tools.values()]
+    yield ok(
+        f"Reads: {kinds.count('read')}. Actions: {kinds.count('action')}. "
+        f"Agents: {len(runtime.declarations.agents)}."
+    )
+
+
+def identity(runtime: Runtime) -> Iterator[Finding]:
+    callback, tools = runtime.declarations.callback, runtime.declarations.tools
+    manager = getattr(runtime.app, "login_manager", None)
+    if "identity_loader" in callback or manager:
+        source = "identity_loader" if "identity_loader" in callback else "Flask-Login"
+        yield ok(f"Users come from {source}.")
+    elif runtime.settings.anonymous:
+        yield ok("Every visitor is anonymous.")
+        return
+    else:
+        yield fail(
+            "Nobody can sign in, so every request gets 401.",
+            "Set up Flask-Login, or register @agora.identity_loader.",
+        )
+        return
+    if "actor_loader" in callback:
+        return
+    if gated := [name for name, tool in tools.items() if tool.roles or tool.approver != REQUESTER]:
+        yield fail(
+            f"No actor has a role, so nobody can use or approve: {', '.join(gated)}.",
+            "Register @agora.actor_loader, and return Actor(..., roles=...).",
+        )
+    elif not (manager and manager.user_callback):
+        yield warn(
+            "Users cannot be loaded again, so an action would run for one disabled since asking.",
+            "Register @agora.actor_loader.",
+        )
+
+
+def models(runtime: Runtime) -> Iterator[Finding]:
+    for provider in {id(each): each for each in runtime.catalog.configured()}.values():
+        try:
+            if check := getattr(provider, "check", None):
+                check()
+        except ProviderError as error:
+            yield fail(f"{provider.model}: {error}")
+            continue
+        yield ok(f"{provider.model} is set up. `flask agora chat` tries it.")
+        if runtime.prices.rates(provider.model) is None:
+            yield warn("Costs will be recorded as unknown.", unpriced(provider.model))

@@ -1,0 +1,166 @@
+"""Checks of the database, Redis and the workers."""
+
+import time
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+from redis import RedisError
+
+from flask_agora.cli import cause
+from flask_agora.cli.findings import Finding, fail, ok, warn
+from flask_agora.messages import Json
+from flask_agora.runs.runtime import Runtime
+from flask_agora.store import migrate, rows
+from flask_agora.store.database import UNAVAILABLE, Store
+from flask_agora.worker import describe, probe
+
+_CLOCKS = {
+    "postgresql": "SELECT extract(epoch FROM clock_timestamp())",
+    "mysql": "SELECT unix_timestamp(now(3))",
+}
+
+
+def database(runtime: Runtime) -> Iterator[Finding]:
+    store = runtime.app.extensions["agora"].open_store()
+    try:
+        yield from _tables(runtime, store)
+    finally:
+        store.engine.dispose()
+    yield from _host_pool(runtime)
+
+
+def _tables(runtime: Runtime, store: Store) -> Iterator[Finding]:
+    url = store.engine.url.set(query={})
+    try:
+        stored = migrate.stored_version(store)
+    except UNAVAILABLE as error:
+        yield fail(
+            f"{url} is unavailable: {cause(error)}",
+            "Start it, or correct AGORA_DATABASE_URL or SQLALCHEMY_DATABASE_URI.",
+        )
+        return
+    if stored == migrate.HEAD:
+        yield ok(f"{url} is at version {stored}.")
+        yield from _backlog(runtime)
+    elif runtime.settings.auto_migrate and (stored or "") < migrate.HEAD:
+        yield ok(f"{url} will be migrated at first use.")
+    else:
+        migrate.ensure_current(store, migrate=False)
+    yield from _clock(runtime, store)
+
+
+def _backlog(runtime: Runtime) -> Iterator[Finding]:
+    run, approval = rows.runs.c, rows.approvals.c
+    late = time.time() - 2 * runtime.settings.lease_seconds
+    count = sa.select(sa.func.count())
+    with runtime.store.read() as connection:
+        runs = connection.scalar(count.where(run.lease_until < late))
+        approvals = connection.scalar(count.where(approval.due_at < late))
+        unknown = connection.scalar(count.where(approval.status == "unknown"))
+    if runs or approvals:
+        yield warn(
+            f"Nothing has picked up overdue work. Runs: {runs}. Approvals: {approvals}.",
+            "A web process sweeps from its first request on, so point a health check at "
+            f"{runtime.settings.url_prefix}/health, or run `flask agora sweep`.",
+        )
+    if unknown:
+        yield warn(
+            f"Actions with an unknown outcome: {unknown}.",
+            "Find out what happened to each, and settle it in the console.",
+        )
+
+
+def _clock(runtime: Runtime, store: Store) -> Iterator[Finding]:
+    if query := _CLOCKS.get(store.dialect):
+        with store.read() as connection:
+            before = time.time()
+            theirs = float(connection.exec_driver_sql(query).scalar_one())
+            skew = max(before - theirs, theirs - time.time())
+        if skew > runtime.settings.lease_seconds / 6:
+            yield warn(
+                f"This machine's clock is {skew:.0f} s off the database's. Leases use the clocks "
+                "of the app's machines, so live runs may be taken over.",
+                "Synchronize the clocks with NTP.",
+            )
+
+
+def _host_pool(runtime: Runtime) -> Iterator[Finding]:
+    extension = runtime.app.extensions.get("sqlalchemy")
+    engine = extension and extension.engines.get(None)
+    if engine is None:
+        return
+    if engine.dialect.name != "sqlite" and not engine.pool._pre_ping:
+        yield warn(
+            "After the database restarts, each of the app's own idle connections fails once, "
+            "and may take a tool call with it.",
+            'Set SQLALCHEMY_ENGINE_OPTIONS = {"pool_pre_ping": True}.',
+        )
+    if isinstance(engine.pool, sa.StaticPool) and not runtime.settings.database_url:
+        yield warn(
+            "The app's database is in memory, so each process keeps its own threads and "
+            "approvals, and loses them when it exits.",
+            "Outside tests, set SQLALCHEMY_DATABASE_URI to a file or a server.",
+        )
+
+
+def jobs(runtime: Runtime, wait: float) -> Iterator[Finding]:
+    if runtime.redis is None:
+        yield ok("Without AGORA_REDIS_URL, jobs run in the web processes.")
+        return
+    queue = runtime.settings.queue
+    try:
+        seen = _ask_a_worker(runtime, wait)
+    except RedisError as error:
+        yield fail(f"Redis is unavailable: {error}", "Start it, or correct AGORA_REDIS_URL.")
+        return
+    if seen is None:
+        yield fail(
+            f"No worker took a job from the queue {queue!r} in {wait:g} s, so approved "
+            "proposals will wait.",
+            f"Run `flask agora worker`, or `rq worker --url $AGORA_REDIS_URL {queue}`.",
+        )
+    elif "error" in seen:
+        yield fail(
+            f"A worker cannot load the app. {seen['error']}",
+            "Start it in the app's folder and virtual environment, with FLASK_APP set.",
+        )
+    else:
+        yield from _compare(describe(runtime), seen)
+
+
+def _ask_a_worker(runtime: Runtime, wait: float) -> Json | None:
+    job = runtime.jobs.queue().enqueue(probe, at_front=True, result_ttl=60, failure_ttl=60)
+    deadline = time.monotonic() + wait
+    try:
+        while time.monotonic() < deadline:
+            if result := job.latest_result():
+                failure = (result.exc_string or "").strip().rpartition("\n")[2]
+                seen: Json = result.return_value or {"error": failure}
+                return seen
+            time.sleep(0.05)
+        return None
+    finally:
+        job.delete()
+
+
+def _compare(ours: Json, theirs: Json) -> Iterator[Finding]:
+    differing = sorted({name for name, _ in ours["tools"].items() ^ theirs["tools"].items()})
+    if theirs["database"] != ours["database"]:
+        yield fail(
+            f"A worker uses the database {theirs['database']}, not {ours['database']}, so it "
+            "will find no work.",
+            "Give it the same environment as the web processes.",
+        )
+    elif differing:
+        yield fail(
+            f"A worker has other code for these tools: {', '.join(differing)}.",
+            "Restart the workers with this version of the app.",
+        )
+    else:
+        yield ok("A worker answered, with the same database and tools.")
+    if not theirs["preloaded"]:
+        yield warn(
+            "A bare `rq worker` imports the app again for each job, quits if Redis goes away "
+            "during one, and can take a minute to stop.",
+            "Run `flask agora worker` instead.",
+        )

@@ -1,0 +1,61 @@
+"""``flask agora db upgrade``, ``sweep`` and ``worker``."""
+
+import click
+from flask import current_app
+from flask.cli import AppGroup, with_appcontext
+
+from flask_agora.errors import ConfigurationError
+from flask_agora.runs import sweeper
+from flask_agora.runs.runtime import get_runtime
+from flask_agora.store import migrate
+
+db = AppGroup("db", help="Manage the agora_ tables.")
+
+
+@db.command()
+def upgrade() -> None:
+    """Create the tables, or bring them up to date."""
+    store = current_app.extensions["agora"].open_store()
+    try:
+        before = migrate.stored_version(store)
+        migrate.ensure_current(store, migrate=True)
+    finally:
+        store.engine.dispose()
+    state = "were already" if before == migrate.HEAD else "are now"
+    click.echo(f"The tables in {store.engine.url.set(query={})} {state} at version {migrate.HEAD}.")
+
+
+@click.command()
+@with_appcontext
+def sweep() -> None:
+    """Recover lapsed runs, expire approvals and resend lost jobs, once."""
+    runtime = get_runtime()
+    # A run that is recovered here goes on in this process, which must stay until it is done.
+    with runtime.tasks.settled():
+        done = sweeper.sweep(runtime)
+    runtime.hub.flush()
+    for what, count in sorted(done.items()):
+        click.echo(f"{what.capitalize()}: {count}")
+    if not done:
+        click.echo("Nothing was due.")
+
+
+@click.command()
+@click.argument("queues", nargs=-1)
+@click.option("--burst", is_flag=True, help="Exit once the queues are empty.")
+@with_appcontext
+def worker(queues: tuple[str, ...], burst: bool) -> None:
+    """Run an RQ worker with the app loaded already.
+
+    It listens on AGORA_QUEUE, and then on QUEUES.
+    """
+    from flask_agora.worker import work
+
+    settings = current_app.extensions["agora"].settings
+    if not settings.redis_url:
+        raise ConfigurationError(
+            "AGORA_REDIS_URL is not set, so jobs run in the web processes and need no worker. "
+            "Set it to use one."
+        )
+    if not work(settings.redis_url, list(dict.fromkeys([settings.queue, *queues])), burst=burst):
+        raise click.ClickException("Redis is unavailable. Check AGORA_REDIS_URL.")
