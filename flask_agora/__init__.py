@@ -11,6 +11,7 @@ from flask_agora.errors import (
     ToolError,
 )
 from flask_agora.extension import Agora
+from flask_agora.features.retrieval.passages import Passage
 from flask_agora.globals import current_actor, current_call, current_run
 from flask_agora.questions import Intake, Question
 from flask_agora.result import Result
@@ -23,6 +24,7 @@ __all__ = [
     "ConfigurationError",
     "Intake",
     "OutcomeUnknown",
+    "Passage",
     "Persona",
     "Question",
     "Refusal",

@@ -19,6 +19,7 @@ from flask_agora.decorators import Decorators
 from flask_agora.errors import ConfigurationError
 from flask_agora.events import Event
 from flask_agora.features import questions
+from flask_agora.features.retrieval.documents import Documents
 from flask_agora.installation import Installation
 from flask_agora.messages import Json
 from flask_agora.result import Result, View
@@ -43,6 +44,7 @@ class Agora(Decorators):
         **options: Any,
     ) -> None:
         self.declarations = Declarations(Agent(**options))
+        self.documents = Documents(self.declarations, self._runtime)
         self._view_decorators = tuple(decorators)
         self._apps: weakref.WeakSet[Flask] = weakref.WeakSet()
         if app is not None:
@@ -90,6 +92,13 @@ class Agora(Decorators):
             sent = self._send(runtime, text, actor, thread_id, {}, **options)
         yield from sent.follower
         runtime.hub.flush()
+
+    def upload(self, name: str, data: bytes, *, actor: Actor) -> str:
+        """Store a file of this actor's. Returns an id for the ``attachments`` of `ask`."""
+        with self._runtime() as runtime:
+            uploads = runtime.features["attachments"].uploads
+            uploads.admit(_plain(actor))
+            return str(uploads.add(_plain(actor), name, data).id)
 
     def run(self, id: str, *, actor: Actor) -> Result:
         """One of the actor's runs, as it stands now."""

@@ -28,6 +28,7 @@ FEATURE_HOOKS = (
     "prompt",  # (run, request): change it in place
     "prompt_too_long",  # (run, request) -> bool: whether to build it again and retry
     "chunks",  # (run, chunks) -> chunks: filter the reply before it is streamed or stored
+    "reply",  # (run, message): add metadata, before it is stored
     "transition",  # (change, run): the status changed, in this transaction
     "fork",  # (change, thread, copy)
     "sweep",  # ()

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from flask_agora.config.core import CoreSettings
 from flask_agora.config.governance import GovernanceSettings
+from flask_agora.config.knowledge import KnowledgeSettings
 from flask_agora.config.money import MoneySettings
 from flask_agora.errors import ConfigurationError
 
@@ -18,6 +19,7 @@ PREFIX = "AGORA_"
 class Settings(
     CoreSettings,
     GovernanceSettings,
+    KnowledgeSettings,
     MoneySettings,
 ):
     """``AGORA_MAX_STEPS`` is ``max_steps``, and so on."""

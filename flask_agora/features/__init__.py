@@ -14,6 +14,8 @@ IsOn = Callable[[Settings, Declarations], object]
 
 # The order here is the order of their hooks, unless a class sets `priority`.
 FEATURES: dict[str, IsOn] = {
+    "attachments.plugin:Attachments": lambda settings, declared: True,
+    "retrieval.plugin:Retrieval": lambda settings, declared: True,
     "delegation:Delegation": lambda _, declared: any(
         a.sub_agents for a in declared.agents.values()
     ),

@@ -46,6 +46,8 @@ def _store(
     if reply.stop not in ("end", "calls"):
         message.metadata["stopReason"] = reply.stop
     if message.text or message.calls or reply.stop == "pause":
+        for hook in run.runtime.hooks["reply"]:
+            hook(run, message)
         run.add_message(tx, message)
         run.record.text = message.text or run.record.text
     if attempt.model:

@@ -8,7 +8,7 @@ from flask import Blueprint, Flask, Response, request
 from werkzeug.exceptions import MethodNotAllowed, NotFound
 
 from flask_agora.config import Settings
-from flask_agora.web import agents, approvals, chat, health, money, pages, threads
+from flask_agora.web import agents, approvals, attachments, chat, health, money, pages, threads
 from flask_agora.web.guard import as_refusal, guarded
 from flask_agora.web.responses import refusal_response
 from flask_agora.web.routing import Route
@@ -17,6 +17,7 @@ ROUTES = [
     *chat.routes,
     *threads.routes,
     *approvals.routes,
+    *attachments.routes,
     *agents.routes,
     *money.routes,
     *health.routes,
