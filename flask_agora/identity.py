@@ -64,6 +64,13 @@ class Identities:
             raise signed_out()
         return actor, identity
 
+    def of_user(self, id: str, tenant: str | None) -> tuple[Actor, Identity] | None:
+        """For a command that acts as a user, with no request."""
+        given = Actor(id, tenant=tenant)
+        identity = self._identity_of(given)
+        actor = self._load(identity) if self._can_load else given
+        return (actor, identity) if actor and tenant in (None, actor.tenant) else None
+
     def remember(self, actor: Actor, identity: Identity | None) -> Json:
         """What a run stores so that any process can `reload` its requester."""
         if self._can_load and not actor.anonymous:

@@ -66,6 +66,10 @@ class AnthropicProvider:
             return f"{region}/{self._id}"
         return self._id
 
+    def check(self) -> None:
+        """For ``flask agora check``: raise if the key is missing."""
+        self._clients.check()
+
     def warm(self) -> None:
         """Import the SDK and build the client, so that the first turn need not."""
         self._clients.warm()

@@ -47,10 +47,14 @@ class Clients:
         key = self._api_key(tenant) if callable(self._api_key) else self._api_key
         return self._cached(os.getpid(), key)
 
+    def check(self) -> None:
+        """Raise if no client can be built. Nothing is sent, and no tenant's key is asked for."""
+        self._cached(os.getpid(), "unused" if callable(self._api_key) else self._api_key)
+
     def warm(self) -> None:
         """A failure, such as a missing key, is left for the first turn to report."""
         with contextlib.suppress(Exception):
-            self._cached(os.getpid(), None if callable(self._api_key) else self._api_key)
+            self.check()
 
     def _create(self, pid: int, key: str | None) -> Any:
         if self._given is None:

@@ -62,6 +62,10 @@ class OpenAIProvider:
     def __repr__(self) -> str:
         return f"OpenAIProvider({self.model!r})"
 
+    def check(self) -> None:
+        """For ``flask agora check``: raise if the key is missing."""
+        self._clients.check()
+
     def warm(self) -> None:
         """Import the SDK and build the client, so that the first turn need not."""
         self._clients.warm()
