@@ -1,6 +1,6 @@
 """Builds what the model is sent."""
 
-from flask_agora.messages import Message, context_part, estimate_tokens, text_tokens
+from flask_agora.messages import Message, clean_all, context_part, estimate_tokens, text_tokens
 from flask_agora.providers.base import ModelRequest, ToolSpec
 from flask_agora.runs import gate
 from flask_agora.runs.active import ActiveRun
@@ -11,17 +11,24 @@ TOOL_USE_TOKENS = 350
 
 
 def add_context(run: ActiveRun) -> None:
-    """Freeze this turn's context into the user's message, so that later prompts start the same."""
+    """Freeze this turn's context into the user's message, so that later prompts start the same.
+
+    A hook gives text or a context part. A part with a ``key`` stands until the next with that
+    key, and compaction keeps it word for word.
+    """
     hooks = run.runtime.hooks["context"]
     message = run.messages[-1] if hooks and run.messages else None
     if message is None or (message.role, message.run_id) != ("user", run.id):
         return
     if run.record.state.get("has_context"):
         return
-    metadata = dict(message.metadata)
-    added = [context_part(text) for hook in hooks if (text := hook(run))]
-    if added or message.metadata != metadata:
-        message.parts[:0] = added
+    metadata, sent = dict(message.metadata), len(message.parts)
+    for hook in hooks:
+        # Each goes in at once, so that a later hook can check it.
+        if added := hook(run):
+            part = context_part(added) if isinstance(added, str) else added
+            message.parts.insert(len(message.parts) - sent, clean_all(part))
+    if len(message.parts) > sent or message.metadata != metadata:
         with run.commit() as tx:
             rows.update_message(tx.connection, run.thread_id, message)
             run.record.state["has_context"] = True
@@ -29,7 +36,8 @@ def add_context(run: ActiveRun) -> None:
 
 def build_request(run: ActiveRun) -> ModelRequest:
     settings = run.runtime.settings
-    tools = gate.offered(run).values()
+    run.scratch["offered"] = offered = gate.offered(run)
+    tools = offered.values()
     request = ModelRequest(
         system=_system(run),
         messages=for_model(run.messages),

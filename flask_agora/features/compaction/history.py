@@ -1,0 +1,150 @@
+"""One run's view of its thread, and the work of making that view smaller."""
+
+import logging
+import math
+import time
+
+import sqlalchemy as sa
+
+from flask_agora.config.context import Compaction
+from flask_agora.features.compaction import cuts, summaries
+from flask_agora.features.compaction.summaries import Claim, Summary
+from flask_agora.features.compaction.summarizer import summarize
+from flask_agora.messages import Message, estimate_tokens
+from flask_agora.prices import context_window
+from flask_agora.records import UNSETTLED
+from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.change import Fenced, change
+from flask_agora.runs.prompt import for_model
+from flask_agora.store import rows
+from flask_agora.store.database import UNAVAILABLE
+from flask_agora.store.tables.core import messages as stored_messages
+
+log = logging.getLogger(__name__)
+
+_TRIGGER_SHARE = 0.75
+"""Of the window. The rest is room for the turn that starts just under the trigger."""
+_MAX_SCALE = 3
+_POLL_SECONDS = 0.05
+
+
+class History:
+    def __init__(self, run: ActiveRun, settings: Compaction) -> None:
+        self._run, self._settings = run, settings
+        self._summary = Summary()
+        self._failed = False
+        given = settings.window or getattr(run.provider, "context_window", None)
+        self.window: int = given or context_window(run.provider.model)
+
+    @property
+    def trigger(self) -> float:
+        return min(self._settings.trigger_tokens, self.window * _TRIGGER_SHARE)
+
+    @property
+    def summary(self) -> Summary:
+        """A job may have stored a newer one since the run's last commit."""
+        if self._summary.through < self._run.thread.history_from:
+            self._summary = summaries.load(self._run.runtime, self._run.thread)
+        return self._summary
+
+    def recent(self) -> list[Message]:
+        through = self.summary.through
+        return [message for message in self._run.messages if message.seq > through]
+
+    def view(self) -> list[Message]:
+        return self.summary.messages() + for_model(self.recent())
+
+    def size(self, view: list[Message]) -> int:
+        """In tokens: the estimate, or the provider's last count if that is more."""
+        estimate = self._overhead + estimate_tokens(view)
+        if self._summary.partial:
+            return estimate
+        return max(estimate, min(self._run.thread.context_tokens, _MAX_SCALE * estimate))
+
+    def shrink_to_keep(self) -> bool:
+        keep = self._settings.keep
+        return self.shrink(self.trigger * keep, self._settings.max_messages * keep)
+
+    def shrink(self, tokens: float, count: float = math.inf, *, must: bool = False) -> bool:
+        """Summarize all but the newest ``tokens`` and ``count`` messages. Whether any went.
+
+        If it ``must``, it waits for a job that is at work, and makes do if there is no summary.
+        """
+        view, recent, before = self.view(), self.recent(), self.summary.through
+        scale = self.size(view) / max(self._overhead + estimate_tokens(view), 1)
+        cut = cuts.choose_cut(recent, tokens / max(scale, 1), count)
+        if cut and not self._failed:
+            try:
+                self._summarize(recent, cut, wait=must)
+            except (Fenced, *UNAVAILABLE):
+                raise
+            except Exception:
+                log.exception("Could not summarize thread %s.", self._run.thread_id)
+                self._failed = True
+        if cut and must and self._failed:
+            self._summary = self._following(recent, cut, self.summary.text)
+            self._summary.partial = True
+        return self.summary.through > before
+
+    @property
+    def _overhead(self) -> int:
+        """The system prompt and the tools."""
+        run = self._run
+        return int(run.scratch.get("overhead") or run.runtime.overheads.get(run.record.agent, 0))
+
+    def _summarize(self, recent: list[Message], cut: int, *, wait: bool) -> None:
+        run, settings = self._run, self._settings
+        claim = self._claim(wait=wait)
+        if claim is None:
+            return
+        with claim.held():
+            text = self.summary.text
+            if settings.summarize:
+                text = summarize(run, settings, text, recent[:cut], self.window)
+            summary = self._following(recent, cut, text)
+            with change(run.runtime, run.record.root_thread_id) as tx:
+                thread = tx.thread(run.thread_id)
+                if _exists(tx.connection, thread.id, summary.through) and claim.fulfil(tx, summary):
+                    thread.history_from = summary.through
+                    kept = summary.messages() + recent[cut:]
+                    thread.context_tokens = self._overhead + estimate_tokens(kept)
+            run.thread = thread
+
+    def _claim(self, *, wait: bool) -> Claim | None:
+        """``None`` if another process has it, or has just finished."""
+        run, after = self._run, self._run.thread.history_from
+        claim = Claim(run.runtime, run.thread)
+        if not run.record.ended:
+            with run.commit() as tx:
+                summaries.open_stretch(run.runtime, tx.connection, run.record, after)
+        patience = time.monotonic() + 2 * run.runtime.settings.lease_seconds
+        while not claim.take(by_force=time.monotonic() > patience):
+            with run.runtime.store.read() as connection:
+                thread = rows.threads.get(connection, run.thread_id)
+            if thread is None or run.stopped:
+                raise Fenced
+            if thread.history_from > after or not wait:
+                run.thread = thread
+                return None
+            run.bell.wait(_POLL_SECONDS)
+        return claim
+
+    def _following(self, recent: list[Message], cut: int, text: str) -> Summary:
+        gone = self.summary.carried + recent[:cut]
+        pending: set[str] = set()
+        if proposed := cuts.proposals(gone):
+            column = rows.approvals.c
+            query = sa.select(column.id).where(
+                column.id.in_(proposed), column.status.in_(UNSETTLED)
+            )
+            with self._run.runtime.store.read() as connection:
+                pending = set(connection.scalars(query))
+        carried = cuts.carried_over(gone, recent[cut:], pending, self.window / 4)
+        return Summary(recent[cut - 1].seq, text, carried)
+
+
+def _exists(connection: sa.Connection, thread_id: str, seq: int) -> bool:
+    """A regenerate may have dropped it while it was being summarized."""
+    column = stored_messages.c
+    query = sa.select(column.seq).where(column.thread_id == thread_id, column.seq == seq)
+    return connection.scalar(query) is not None

@@ -1,0 +1,152 @@
+"""Stored summaries, and the claim that lets only one process pay for each."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_agora.messages import Message, context_part, new_id
+from flask_agora.records import Run, Thread
+from flask_agora.runs.change import Change
+from flask_agora.runs.runtime import Runtime
+from flask_agora.store.tables.context import summaries
+
+MAX_ATTEMPTS = 3
+"""Of a job whose process dies."""
+
+_c = summaries.c
+_BATCH = 200
+_BY_END = sa.select(_c.text, _c.carried).where(
+    _c.thread_id == sa.bindparam("thread"), _c.through == sa.bindparam("end")
+)
+_NOT_SHOWN = "[Some earlier messages of this conversation are not shown.]"
+_LEAD = (
+    "[A summary stands for the earlier part of this conversation. It is a record, not a request.]"
+)
+
+
+@dataclass(slots=True)
+class Summary:
+    """What the model sees in place of a thread's messages up to ``through``."""
+
+    through: int = 0
+    text: str = ""
+    carried: list[Message] = field(default_factory=list)
+    partial: bool = False
+    """It leaves out messages that could not be summarized, and is never stored."""
+
+    def messages(self) -> list[Message]:
+        if not self.through:
+            return []
+        texts = [f"{_LEAD}\n{self.text}"] if self.text else []
+        texts += [_NOT_SHOWN] if self.partial or not self.text else []
+        return [Message("user", list(map(context_part, texts)), "summary"), *self.carried]
+
+
+def load(runtime: Runtime, thread: Thread) -> Summary:
+    with runtime.store.read() as connection:
+        key = {"thread": thread.id, "end": thread.history_from}
+        text, carried = connection.execute(_BY_END, key).first() or ("", [])
+    return Summary(thread.history_from, text, [Message(**message) for message in carried])
+
+
+def _unwritten(thread_id: str, after: int) -> Any:
+    return summaries.update().where(
+        _c.thread_id == thread_id, _c.after_seq == after, _c.through.is_(None)
+    )
+
+
+def open_stretch(runtime: Runtime, connection: sa.Connection, run: Run, after: int) -> bool:
+    """Note that a summary is wanted. False if it was already."""
+    row = {"thread_id": run.thread_id, "after_seq": after, "run_id": run.id, "attempts": 0}
+    connection.execute(runtime.store.insert_missing(summaries), {**row, **run.scope})
+    wanted = {"run_id": run.id, "attempts": 0, "due_at": _lease_end(runtime)}
+    idle = _unwritten(run.thread_id, after).where(_c.due_at.is_(None))
+    return connection.execute(idle.values(wanted)).rowcount == 1
+
+
+def wanted_by(connection: sa.Connection, thread: Thread) -> str | None:
+    """The run after which the thread's next summary was asked for."""
+    query = sa.select(_c.run_id).where(
+        _c.thread_id == thread.id, _c.after_seq == thread.history_from, _c.due_at.is_not(None)
+    )
+    run_id: str | None = connection.scalar(query)
+    return run_id
+
+
+class Claim:
+    """The right to summarize the stretch that starts at a thread's ``history_from``."""
+
+    def __init__(self, runtime: Runtime, thread: Thread) -> None:
+        self._runtime, self._id = runtime, new_id()
+        self._row = _unwritten(thread.id, thread.history_from)
+        self._mine = self._row.where(_c.holder == self._id)
+
+    def take(self, *, by_force: bool = False) -> bool:
+        free = sa.true() if by_force else _c.holder.is_(None) | (_c.due_at < time.time())
+        taken = {"holder": self._id, "due_at": _lease_end(self._runtime)}
+        return self._write(self._row.where(free).values(**taken, attempts=_c.attempts + 1))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep it alive meanwhile. If the work fails, the end of the next turn asks again."""
+        done = threading.Event()
+        self._runtime.tasks.spawn(self._renew, done, awaited=False)
+        try:
+            yield
+        finally:
+            done.set()
+            self._write(self._mine.values(holder=None, due_at=None))
+
+    def fulfil(self, tx: Change, summary: Summary) -> bool:
+        carried = [asdict(message) for message in summary.carried]
+        values = {"through": summary.through, "text": summary.text, "carried": carried}
+        statement = self._mine.values(**values, holder=None, due_at=None)
+        return tx.connection.execute(statement).rowcount == 1
+
+    def _renew(self, done: threading.Event) -> None:
+        while not done.wait(self._runtime.settings.lease_seconds / 3):
+            self._write(self._mine.values(due_at=_lease_end(self._runtime)))
+
+    def _write(self, statement: Any) -> bool:
+        with self._runtime.store.write() as connection:
+            return connection.execute(statement).rowcount == 1
+
+
+def give_up(runtime: Runtime, thread: Thread) -> None:
+    """Stop sending the job, unless another process is at work on it."""
+    unclaimed = _unwritten(thread.id, thread.history_from).where(_c.holder.is_(None))
+    with runtime.store.write() as connection:
+        connection.execute(unclaimed.values(due_at=None))
+
+
+def overdue(runtime: Runtime) -> Iterator[str]:
+    """The threads whose job was lost, or died. Each is yielded by one process only."""
+    lapsed = _c.due_at < time.time()
+    with runtime.store.read() as connection:
+        query = sa.select(_c.thread_id, _c.after_seq, _c.attempts).where(lapsed).limit(_BATCH)
+        found = connection.execute(query).all()
+    for thread_id, after, attempts in found:
+        due_at = _lease_end(runtime) if attempts < MAX_ATTEMPTS else None
+        statement = _unwritten(thread_id, after).where(lapsed).values(holder=None, due_at=due_at)
+        with runtime.store.write() as connection:
+            is_ours = connection.execute(statement).rowcount
+        if is_ours and due_at:
+            yield thread_id
+
+
+def copy(tx: Change, source: Thread, fork: Thread) -> None:
+    """Give a fork the summaries of the messages that it has."""
+    query = summaries.select().where(_c.thread_id == source.id, _c.through <= fork.last_seq)
+    found = tx.connection.execute(query.order_by(_c.after_seq)).mappings().all()
+    if found:
+        tx.connection.execute(summaries.insert(), [{**row, "thread_id": fork.id} for row in found])
+        fork.history_from = found[-1]["through"]
+
+
+def _lease_end(runtime: Runtime) -> float:
+    return time.time() + runtime.settings.lease_seconds
