@@ -1,0 +1,93 @@
+"""Read skills from folders in the Agent Skills format: a ``SKILL.md`` and files beside it."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from flask_agora.errors import ConfigurationError
+from flask_agora.features.skills.skill import Skill
+
+try:
+    import charset_normalizer
+    import yaml
+except ImportError as error:
+    raise ConfigurationError("Skills need an extra: pip install 'flask-agora[skills]'") from error
+
+MAX_FILE_BYTES = 1 << 20
+_SKILL_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"
+
+_FRONT_MATTER = re.compile(r"\s*+---[^\S\n]*\n(.*?)^(?:---|\.\.\.)[^\S\n]*$", re.DOTALL | re.M)
+_PROSE_FIELD = re.compile(r"""^(description:)[^\S\n]+([^\s"'|>].*)$""", re.MULTILINE)
+
+
+def read_text(path: Path) -> str:
+    """A text file's content. The `ValueError` for any other file says why not."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    match = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings).best()
+    if match is None:
+        raise ValueError("it is not text; save it as UTF-8")
+    return re.sub(r"\r\n?", "\n", str(match))
+
+
+def read_skill(path: Path) -> Skill:
+    try:
+        stat = path.stat()
+        return _read_version(path, stat.st_mtime_ns, stat.st_size)
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        reason = " ".join(str(error).split())
+        raise ConfigurationError(f"Cannot load the skill {path}: {reason}") from None
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_version(path: Path, *_: int) -> Skill:
+    text, folder = read_text(path), path.parent
+    match = _FRONT_MATTER.match(text)
+    if match is None:
+        raise ValueError("it must start with a name and a description between two '---' lines")
+    # People write "Use when: …" and "order #12" unquoted. YAML refuses the first and cuts the
+    # second short, unless the value is a block.
+    header = _PROSE_FIELD.sub(r"\1 >-\n \2", match[1].replace("\xa0", " "))
+    # BaseLoader keeps "no" and "1.10" as the text that was typed.
+    fields = yaml.load(header, yaml.BaseLoader)
+    if not isinstance(fields, dict):
+        raise ValueError("its front matter must be 'key: value' lines")
+    name, description = fields.get("name") or folder.name, fields.get("description", "")
+    if not isinstance(name, str) or not isinstance(description, str):
+        raise ValueError("its name and description must be text")
+    return Skill(name, description, text[match.end() :].strip(), folder=folder)
+
+
+def _skill_files(root: Path) -> list[Path]:
+    if not root.is_dir():
+        raise ConfigurationError(f"The skills folder {root} does not exist. Check AGORA_SKILLS.")
+    return list(root.glob(_SKILL_FILE)) or sorted(root.glob(f"[!.]*/{_SKILL_FILE}"))
+
+
+def read_folders(roots: Iterable[Path]) -> list[Skill]:
+    """Each folder is one skill, or else holds one in each of its subfolders."""
+    skills: dict[str, Skill] = {}
+    for path in (path for root in roots for path in _skill_files(root)):
+        skill = read_skill(path)
+        if (other := skills.setdefault(skill.name, skill)) is not skill:
+            raise ConfigurationError(
+                f"{other.folder} and {skill.folder} both hold a skill named {skill.name!r}. "
+                "Rename one."
+            )
+    return list(skills.values())
+
+
+def bundled_files(folder: Path) -> dict[str, Path]:
+    """The files that the model may read: not hidden, and not links that lead outside."""
+    folder = folder.resolve()
+    files = {}
+    for path in sorted(folder.rglob("*")):
+        relative = path.relative_to(folder)
+        hidden = any(part.startswith(".") for part in relative.parts)
+        inside = path.resolve().is_relative_to(folder)
+        if inside and path.is_file() and not hidden and not relative.match(_SKILL_FILE):
+            files[unicodedata.normalize("NFC", relative.as_posix())] = path
+    return files

@@ -1,0 +1,36 @@
+"""A skill: a procedure that the model loads when a task calls for it."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+Scope = Literal["actor", "tenant", "global"]
+SCOPES: tuple[Scope, ...] = get_args(Scope)
+
+_NAME = re.compile(r"\w[\w .-]{0,63}")
+_MAX_DESCRIPTION = 1024
+
+
+@dataclass(slots=True)
+class Skill:
+    name: str
+    description: str
+    instructions: str
+    scope: Scope = "global"
+    """Of two skills with one name, the narrower is used."""
+    folder: Path | None = None
+    """Holds further files that the model may read."""
+
+    def __post_init__(self) -> None:
+        self.name = unicodedata.normalize("NFC", self.name.strip())
+        self.description = " ".join(self.description.split())
+        if not _NAME.fullmatch(self.name):
+            raise ValueError(
+                f"a skill's name is 1 to 64 letters, digits and hyphens: {self.name!r}"
+            )
+        if not 0 < len(self.description) <= _MAX_DESCRIPTION:
+            raise ValueError(f"a skill needs a description of 1 to {_MAX_DESCRIPTION} characters")
+        if self.scope not in SCOPES:
+            raise ValueError(f"a skill's scope is one of {', '.join(SCOPES)}: {self.scope!r}")
