@@ -1,0 +1,148 @@
+"""The points of a turn at which the rules are applied."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from flask_agora.errors import Refusal, ToolError
+from flask_agora.features.guardrails.rules import Rule, Scanner, build_rule, names
+from flask_agora.features.guardrails.screen import Screen, blocked
+from flask_agora.features.guardrails.streaming import CALL_BLOCKED, ReplyGuard
+from flask_agora.features.guardrails.vault import Vault
+from flask_agora.messages import Message, Part
+from flask_agora.providers.base import Chunk, ModelRequest, ToolSpec
+from flask_agora.records import Call, Run
+from flask_agora.runs.active import ActiveCall, ActiveRun
+from flask_agora.runs.change import Change
+from flask_agora.runs.runtime import Runtime
+from flask_agora.runs.sending import Submission
+from flask_agora.tools import Tool
+
+
+class Guardrails:
+    # First to see what comes from the user or the model, and last to see what goes on to them.
+    priority = -1000
+    priorities: ClassVar = {"send": 1000, "chunks": 1000}
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._scanner = Scanner([build_rule(settings) for settings in runtime.settings.guardrails])
+        self._vault = Vault(runtime)
+        self._reported: set[tuple[str, str]] = set()
+
+    def send(self, submission: Submission) -> None:
+        screen = Screen(self._runtime, self._scanner, self._vault, submission.actor)
+        rules = screen.rules("input")
+        found = self._scanner.scan(submission.text, rules)
+        page, on_page = screen.hide_in(submission.input.get("page_context"), rules)
+        screen.report("input", found + on_page)
+        if message := blocked(found, "A guardrail blocked this message."):
+            raise Refusal(422, "input_blocked", message)
+        submission.text = screen.hide(submission.text, found)
+        if on_page:
+            submission.input["page_context"] = page
+        if ids := screen.save(None):
+            submission.input["redactions"] = ids
+
+    def transition(self, tx: Change, run: Run) -> None:
+        if run.status == "running" and run.segment == 1 and "redactions" in run.input:
+            self._vault.assign(tx.connection, run.input["redactions"], run.root_thread_id)
+
+    def context(self, run: ActiveRun) -> None:
+        """Redact what the other features have added, before it is stored."""
+        screen = self._screen(run)
+        for part in run.messages[-1].parts:
+            if part["type"] == "context":
+                found = self._scanner.scan(part["text"], screen.rules("input"))
+                screen.report("input", found)
+                part["text"] = screen.hide(part["text"], found)
+        screen.save(run.record.root_thread_id)
+
+    def prompt(self, run: ActiveRun, request: ModelRequest) -> None:
+        """The last check, for attachments, answers and history from before a rule was made."""
+        screen = self._screen(run)
+        request.messages = list(self._history(screen, request.messages))
+        described = (self._description(screen, spec) for spec in request.tools)
+        request.tools = [spec for spec in described if spec]
+        screen.save(run.record.root_thread_id)
+
+    def chunks(self, run: ActiveRun, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        return ReplyGuard(run, self._screen(run)).guard(chunks)
+
+    def arguments(self, run: ActiveRun, record: Call, tool: Tool, arguments: Any) -> Any:
+        screen = self._screen(run)
+        if message := run.record.state.get("blocked_calls", {}).get(record.call_id):
+            raise ToolError(message)
+        spec = ToolSpec(tool.name, tool.description, tool.arguments.schema)
+        if self._description(screen, spec) is None:
+            raise ToolError("Not run: a guardrail blocked this tool.")
+        return screen.restore(arguments, tool.name)
+
+    def before_tool(self, call: ActiveCall) -> None:
+        """Check again what will really run: restored, edited by a person, or changed by a hook."""
+        screen = self._screen(call.run)
+        rules = screen.rules("tool_arguments", call.name)
+        rules = [rule for rule in rules if not names(rule.settings.restore, call.name)]
+        arguments, found = screen.hide_in(call.arguments, rules)
+        screen.save(call.run.record.root_thread_id)
+        if message := blocked(found, CALL_BLOCKED):
+            screen.report("tool_arguments", found, call.name)
+            raise ToolError(message)
+        call.arguments = arguments
+        flagged = call.id in call.run.record.state.get("flagged_calls", ())
+        if flagged or any(finding.action == "approve" for finding in found):
+            call.ask()
+
+    def after_tool(self, call: ActiveCall, text: str) -> str:
+        screen = self._screen(call.run)
+        found = self._scanner.scan(text, screen.rules("tool_result", call.name))
+        screen.report("tool_result", found, call.name)
+        if message := blocked(found, "a guardrail blocked it."):
+            raise ToolError(message)
+        text = screen.hide(text, found)
+        screen.save(call.run.record.root_thread_id)
+        return text
+
+    def sweep(self) -> None:
+        if any(rule.settings.restore or rule.settings.reveal for rule in self._scanner.rules):
+            self._vault.drop_unsent()
+
+    def _screen(self, run: ActiveRun) -> Screen:
+        if "screen" not in run.scratch:
+            with run.host():
+                run.scratch["screen"] = Screen(self._runtime, self._scanner, self._vault, run.actor)
+        screen: Screen = run.scratch["screen"]
+        return screen
+
+    def _history(self, screen: Screen, messages: Sequence[Message]) -> Iterator[Message]:
+        said = {"user": screen.rules("input"), "assistant": screen.rules("output")}
+        said["assistant"] += [rule for rule in screen.revealing if rule not in said["assistant"]]
+        tools = {call["id"]: call["name"] for message in messages for call in message.calls}
+
+        def checked(part: Part, role: str) -> Part:
+            if part["type"] == "call":
+                rules = screen.rules("tool_arguments", part["name"])
+                return part | {"arguments": screen.hide_in(part["arguments"], rules)[0]}
+            if part["type"] == "result":
+                return self._hidden(
+                    screen, part, screen.rules("tool_result", tools[part["call_id"]])
+                )
+            if part["type"] in ("text", "context"):
+                return self._hidden(screen, part, said.get(role, said["user"]))
+            return part
+
+        for message in messages:
+            yield replace(message, parts=[checked(part, message.role) for part in message.parts])
+
+    def _hidden(self, screen: Screen, part: Part, rules: Sequence[Rule]) -> Part:
+        found = self._scanner.scan(part["text"], rules)
+        return part | {"text": screen.hide(part["text"], found)} if found else part
+
+    def _description(self, screen: Screen, spec: ToolSpec) -> ToolSpec | None:
+        """``None`` for a tool that is blocked."""
+        rules = screen.rules("tool_description", spec.name)
+        (description, schema), found = screen.hide_in([spec.description, spec.schema], rules)
+        if found and (key := (spec.name, spec.description)) not in self._reported:
+            self._reported.add(key)
+            screen.report("tool_description", found, spec.name)
+        return None if blocked(found, "Blocked.") else ToolSpec(spec.name, description, schema)

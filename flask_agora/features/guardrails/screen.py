@@ -1,0 +1,144 @@
+"""Applies the rules that hold for one actor: redacts, blocks, restores and reports."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from flask_agora import signals
+from flask_agora.actors import Actor
+from flask_agora.config.context import Stage
+from flask_agora.errors import ToolError
+from flask_agora.features.guardrails.rules import (
+    Finding,
+    Rule,
+    Scanner,
+    label,
+    merged,
+    names,
+    restorable,
+)
+from flask_agora.features.guardrails.vault import Vault
+from flask_agora.runs.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+_HIDDEN = ("redact", "block")
+
+
+class Screen:
+    """Make it in the host's context, since it calls each rule's ``when``."""
+
+    def __init__(self, runtime: Runtime, scanner: Scanner, vault: Vault, actor: Actor) -> None:
+        self.scanner, self._vault, self._app, self._actor = scanner, vault, runtime.app, actor
+        self._rules = [rule for rule in scanner.rules if _holds_for(rule, actor)]
+        self._unsaved: dict[str, str] = {}
+        self._known: dict[str, str] = {}
+
+    def rules(self, stage: Stage, tool: str | None = None) -> list[Rule]:
+        return [rule for rule in self._rules if rule.covers(stage, tool)]
+
+    @property
+    def revealing(self) -> list[Rule]:
+        return [rule for rule in self._rules if rule.settings.reveal]
+
+    def hide(self, text: str, found: Sequence[Finding]) -> str:
+        """Put placeholders where rules redact or block."""
+        pieces, position = [], 0
+        for finding in merged(each for each in found if each.action in _HIDDEN):
+            value = text[finding.start : finding.end]
+            placeholder = self._vault.placeholder(self._actor.scope, finding.kind, value)
+            if restorable(finding) and placeholder not in self._known:
+                self._unsaved[placeholder] = self._known[placeholder] = value
+            pieces += [text[position : finding.start], placeholder]
+            position = finding.end
+        return "".join([*pieces, text[position:]])
+
+    def hide_in(self, value: Any, rules: Sequence[Rule]) -> tuple[Any, list[Finding]]:
+        """`hide` in every key, string and number of a JSON value. Also returns the findings."""
+        every: list[Finding] = []
+
+        def check(text: str, key: str) -> str:
+            # With its key, so that {"password": …} is known for what it is.
+            lead = f"{key[-40:]}: " if key else ""
+            found = [
+                each._replace(start=max(each.start - len(lead), 0), end=each.end - len(lead))
+                for each in self.scanner.scan(lead + text, rules)
+                if each.end > len(lead)
+            ]
+            # And without, for a pattern that is anchored or a function that reads the whole value.
+            found = sorted({*found, *self.scanner.scan(text, rules)}, key=lambda each: each[:3])
+            every.extend(found)
+            return self.hide(text, found)
+
+        return (_rewritten(value, check) if rules else value), every
+
+    def save(self, thread_id: str | None) -> list[str]:
+        """Store the values that were hidden, before any of their placeholders is."""
+        values, self._unsaved = self._unsaved, {}
+        return self._vault.keep(self._actor.scope, thread_id, values) if values else []
+
+    def restore(self, arguments: Any, tool: str) -> Any:
+        rules = [rule for rule in self._rules if names(rule.settings.restore, tool)]
+
+        def restored(text: str, _: str) -> str:
+            text = self._fill(text, rules)
+            if self._wanted(text, rules):
+                raise ToolError("Not run: the value behind a placeholder is not on file.")
+            return text
+
+        return _rewritten(arguments, restored) if rules else arguments
+
+    def reveal(self, text: str) -> str:
+        return self._fill(text, self.revealing)
+
+    def report(self, stage: Stage, found: Sequence[Finding], tool: str | None = None) -> None:
+        """Tell the log and the signal's receivers what kind of thing was found, never the thing."""
+        counts = Counter((each.rule.name, each.kind, each.action) for each in found)
+        for (rule, kind, action), count in counts.items():
+            log.info("Guardrail %r: %s of %d %s in %s.", rule, action, count, kind, stage)
+            details = {"rule": rule, "kind": kind, "action": action, "count": count}
+            place = {"stage": stage, "tool": tool, "actor": self._actor}
+            signals.notify(signals.guardrail_triggered, self._app, **details, **place)
+
+    def _wanted(self, text: str, rules: Sequence[Rule]) -> set[str]:
+        kinds = {detector.kind for rule in rules for detector in rule.detectors} - {"secret"}
+        labels = set(map(label, kinds))
+        matches = self.scanner.placeholder.finditer(text) if labels else ()
+        return {match[0] for match in matches if match[1] in labels}
+
+    def _fill(self, text: str, rules: Sequence[Rule]) -> str:
+        if not (wanted := self._wanted(text, rules)):
+            return text
+        self._known |= self._vault.values(self._actor.scope, wanted - self._known.keys())
+
+        def value(match: re.Match[str]) -> str:
+            return self._known.get(match[0], match[0]) if match[0] in wanted else match[0]
+
+        return self.scanner.placeholder.sub(value, text)
+
+
+def blocked(found: Sequence[Finding], default: str) -> str | None:
+    """What to say, if a finding blocks."""
+    rules = (finding.rule for finding in found if finding.action == "block")
+    return next((rule.settings.message or default for rule in rules), None)
+
+
+def _holds_for(rule: Rule, actor: Actor) -> bool:
+    try:
+        return rule.settings.when is None or bool(rule.settings.when(actor))
+    except Exception:
+        log.exception("The 'when' of the guardrail %r failed.", rule.name)
+        return rule.settings.action != "allow"
+
+
+def _rewritten(value: Any, rewrite: Callable[[str, str], str], key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {rewrite(name, ""): _rewritten(item, rewrite, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_rewritten(item, rewrite, key) for item in value]
+    if value is None or isinstance(value, bool):
+        return value
+    text = rewrite(str(value), key)
+    return value if text == str(value) else text

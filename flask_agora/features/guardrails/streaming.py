@@ -1,0 +1,102 @@
+"""Guards a reply on its way out: its text, its thinking and the arguments of its calls."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+from flask_agora.errors import OutputRejected
+from flask_agora.features.guardrails.holdback import HoldBack
+from flask_agora.features.guardrails.rules import Finding
+from flask_agora.features.guardrails.screen import Screen, blocked
+from flask_agora.features.replies import filter_text, whole
+from flask_agora.messages import Part, clean, clean_all
+from flask_agora.providers.base import CallDelta, CallStart, Chunk, Reply, TextDelta, ThinkingDelta
+from flask_agora.runs.active import ActiveRun
+
+CALL_BLOCKED = "Not run: a guardrail blocked its arguments."
+
+
+class ReplyGuard:
+    def __init__(self, run: ActiveRun, screen: Screen) -> None:
+        self._run, self._screen = run, screen
+        self._rules = [rule for rule in screen.rules("output") if not rule.settings.reveal]
+
+    def guard(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        if self._screen.rules("tool_arguments"):
+            chunks = self._calls(chunks)
+        if self._rules:
+            chunks = self._thinking(chunks)
+        if self._rules or self._screen.revealing:
+            chunks = filter_text(chunks, self._text_filter)
+        return chunks
+
+    def _text_filter(self) -> HoldBack:
+        return HoldBack(self._screen.scanner, self._rules, self._enforce)
+
+    def _thinking_filter(self) -> HoldBack:
+        # Thinking is not the answer, so what would block an answer is only hidden in it.
+        return HoldBack(self._screen.scanner, self._rules, self._hide)
+
+    def _enforce(self, text: str, found: list[Finding]) -> str:
+        self._screen.report("output", found)
+        if message := blocked(found, "A guardrail blocked the answer."):
+            raise OutputRejected(message)
+        return self._screen.reveal(self._hide(text, found))
+
+    def _hide(self, text: str, found: list[Finding]) -> str:
+        text = self._screen.hide(text, found)
+        self._screen.save(self._run.record.root_thread_id)
+        return text
+
+    def _thinking(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        holdback: HoldBack | None = None
+        for chunk in chunks:
+            if type(chunk) is ThinkingDelta:
+                holdback = holdback or self._thinking_filter()
+                yield ThinkingDelta(holdback.feed(clean(chunk.text)))
+                continue
+            if holdback:
+                yield ThinkingDelta(holdback.finish())
+                holdback = None
+            if type(chunk) is Reply:
+                chunk = replace(chunk, parts=[self._thought(part) for part in chunk.parts])
+            yield chunk
+
+    def _thought(self, part: Part) -> Part:
+        if part["type"] != "opaque" or not part.get("text"):
+            return part
+        text = whole(self._thinking_filter(), clean(part["text"]))
+        # A signed block cannot be edited, so it is given up: no provider replays this origin.
+        redacted = {"type": "opaque", "origin": "redacted", "block": {}, "text": text}
+        return part if text == part["text"] else redacted
+
+    def _calls(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Arguments that rules look at are sent only when whole, and checked."""
+        held = set()
+        for chunk in chunks:
+            if type(chunk) is CallStart and self._screen.rules("tool_arguments", chunk.name):
+                held.add(chunk.id)
+            elif type(chunk) is CallDelta and chunk.id in held:
+                chunk = TextDelta("")
+            elif type(chunk) is Reply:
+                chunk = replace(chunk, parts=[self._call(part) for part in chunk.parts])
+                for part in chunk.parts:
+                    if part["type"] == "call" and part["id"] in held:
+                        yield CallDelta(part["id"], json.dumps(part["arguments"]))
+            yield chunk
+
+    def _call(self, part: Part) -> Part:
+        if part["type"] != "call":
+            return part
+        screen, tool = self._screen, part["name"]
+        rules = screen.rules("tool_arguments", tool)
+        arguments, found = screen.hide_in(clean_all(part["arguments"]), rules)
+        screen.save(self._run.record.root_thread_id)
+        screen.report("tool_arguments", found, tool)
+        # Stored with the step, since the gate will see only the placeholders.
+        state = self._run.record.state
+        if message := blocked(found, CALL_BLOCKED):
+            state.setdefault("blocked_calls", {})[part["id"]] = message
+        elif any(finding.action == "approve" for finding in found):
+            state.setdefault("flagged_calls", []).append(part["id"])
+        return part | {"arguments": arguments}
