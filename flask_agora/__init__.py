@@ -7,6 +7,7 @@ from flask_agora.errors import (
     AgoraError,
     ConfigurationError,
     OutcomeUnknown,
+    OutputRejected,
     Refusal,
     ToolError,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "ConfigurationError",
     "Intake",
     "OutcomeUnknown",
+    "OutputRejected",
     "Passage",
     "Persona",
     "Question",

@@ -1,6 +1,7 @@
 """All that a host has declared on its `Agora`. Nothing here belongs to one app or process."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import TypeVar
 
 from flask_agora.agents import Agent
@@ -9,6 +10,15 @@ from flask_agora.hooks import Function, Hook
 from flask_agora.tools import Tool
 
 F = TypeVar("F", bound=Function)
+
+
+@dataclass(frozen=True, slots=True)
+class OutputProcessor:
+    function: Function
+    lookback: int | None
+
+    def __call__(self, text: str) -> object:
+        return self.function(text)
 
 
 class Declarations:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
 from flask_agora.agents import Agent
-from flask_agora.declarations import Declarations
+from flask_agora.declarations import Declarations, OutputProcessor
 from flask_agora.errors import ConfigurationError
 from flask_agora.hooks import HOST_HOOKS, hooks_of, host_hook
 from flask_agora.tools import Tool
@@ -74,6 +74,36 @@ class Decorators:
     def readiness_check(self, function: F) -> F:
         """``()``: ``/ready`` fails if it raises, returns ``False`` or takes too long."""
         return self.declarations.add("readiness_check", function)
+
+    def context_provider(self, function: F) -> F:
+        """``(actor) -> text or None``: given to the model with each message, and never shown."""
+        return self.declarations.add("context_provider", function)
+
+    def input_processor(self, function: F) -> F:
+        """``(request)``: change ``system`` or ``messages`` in place, before each model call."""
+        return self.declarations.add("input_processor", function)
+
+    @overload
+    def output_processor(self, function: F, /) -> F: ...
+    @overload
+    def output_processor(self, /, *, lookback: int | None = None) -> Callable[[F], F]: ...
+    def output_processor(self, function: Any = None, /, *, lookback: int | None = None) -> Any:
+        """``(text) -> text or None``, or raise `OutputRejected`, before anybody sees an answer.
+
+        With ``lookback``, the answer streams, but for that many of its last characters.
+        """
+        if lookback is not None and not (isinstance(lookback, int) and lookback >= 0):
+            raise ConfigurationError(f"lookback={lookback!r} must be a number of characters.")
+
+        def register(function: F) -> F:
+            self.declarations.add("output_processor", OutputProcessor(function, lookback))
+            return function
+
+        return register if function is None else register(function)
+
+    def skill_provider(self, function: F) -> F:
+        """``(actor) -> dicts``: further skills for this actor, or folders of them."""
+        return self.declarations.add("skill_provider", function)
 
     def hook(self, name: str, *, priority: int = 0) -> Callable[[F], F]:
         """Call the function at the point ``name``. Higher priorities go first."""

@@ -48,6 +48,13 @@ class RunFailure(AgoraError):
         self.message = message
 
 
+class OutputRejected(RunFailure):
+    """Raised by an output processor to withhold an answer. The client is shown the message."""
+
+    def __init__(self, message: str = "The answer was withheld.") -> None:
+        super().__init__("output_rejected", message)
+
+
 def not_found(what: str) -> Refusal:
     """One answer for a thing that is missing and a thing that is somebody else's."""
     return Refusal(404, "not_found", f"There is no such {what}.")

@@ -4,7 +4,7 @@ import json
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flask import Flask, current_app, has_app_context, has_request_context
 from pydantic import TypeAdapter
@@ -27,6 +27,9 @@ from flask_agora.runs import decisions, sending, stopping, threads
 from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.runs.views import approval_view
 from flask_agora.store.host_migrations import hide_tables
+
+if TYPE_CHECKING:
+    from flask_agora.features.memory.store import Memories
 
 
 class Agora(Decorators):
@@ -61,6 +64,14 @@ class Agora(Decorators):
         app.cli.add_command(cli.commands)
         hide_tables()
         self._apps.add(app)
+
+    @property
+    def memories(self) -> "Memories":
+        """``list``, ``set`` and ``forget`` facts about an actor, a tenant or everybody."""
+        from flask_agora.features.memory.store import Memories
+
+        with self._runtime() as runtime:
+            return Memories(runtime)
 
     def ask(
         self,

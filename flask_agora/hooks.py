@@ -29,6 +29,7 @@ FEATURE_HOOKS = (
     "prompt_too_long",  # (run, request) -> bool: whether to build it again and retry
     "chunks",  # (run, chunks) -> chunks: filter the reply before it is streamed or stored
     "reply",  # (run, message): add metadata, before it is stored
+    "arguments",  # (run, record, tool, arguments) -> arguments: before they are validated
     "transition",  # (change, run): the status changed, in this transaction
     "fork",  # (change, thread, copy)
     "sweep",  # ()
@@ -54,11 +55,14 @@ def host_hook(name: str, function: Function, priority: int) -> Hook:
 
 
 def hooks_of(plugin: object, names: Iterable[str]) -> Iterator[Hook]:
-    """A plugin is any object with methods named after hooks."""
-    priority = getattr(plugin, "priority", 0)
+    """A plugin is any object with methods named after hooks.
+
+    Its ``priority`` is that of all its hooks, but for those named in its ``priorities``.
+    """
+    priority, priorities = getattr(plugin, "priority", 0), getattr(plugin, "priorities", {})
     for name in names:
         if callable(method := getattr(plugin, name, None)):
-            yield Hook(name, method, priority)
+            yield Hook(name, method, priorities.get(name, priority))
 
 
 class Hooks:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from flask_agora.config.context import ContextSettings
 from flask_agora.config.core import CoreSettings
 from flask_agora.config.governance import GovernanceSettings
 from flask_agora.config.knowledge import KnowledgeSettings
@@ -17,6 +18,7 @@ PREFIX = "AGORA_"
 
 
 class Settings(
+    ContextSettings,
     CoreSettings,
     GovernanceSettings,
     KnowledgeSettings,

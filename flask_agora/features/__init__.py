@@ -16,6 +16,16 @@ IsOn = Callable[[Settings, Declarations], object]
 FEATURES: dict[str, IsOn] = {
     "attachments.plugin:Attachments": lambda settings, declared: True,
     "retrieval.plugin:Retrieval": lambda settings, declared: True,
+    "compaction:Compactor": lambda settings, _: settings.compaction,
+    "timestamps:Timestamps": lambda settings, _: settings.timestamps,
+    "memory:MemoryFeature": lambda settings, _: settings.memory,
+    "skills:Skills": lambda settings, declared: (
+        settings.skills.folders or "skill_provider" in declared.callbacks
+    ),
+    "processors:Processors": lambda _, declared: (
+        declared.callbacks.keys() & {"context_provider", "input_processor", "output_processor"}
+    ),
+    "guardrails:Guardrails": lambda settings, _: settings.guardrails,
     "delegation:Delegation": lambda _, declared: any(
         a.sub_agents for a in declared.agents.values()
     ),

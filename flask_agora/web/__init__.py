@@ -8,7 +8,17 @@ from flask import Blueprint, Flask, Response, request
 from werkzeug.exceptions import MethodNotAllowed, NotFound
 
 from flask_agora.config import Settings
-from flask_agora.web import agents, approvals, attachments, chat, health, money, pages, threads
+from flask_agora.web import (
+    agents,
+    approvals,
+    attachments,
+    chat,
+    context,
+    health,
+    money,
+    pages,
+    threads,
+)
 from flask_agora.web.guard import as_refusal, guarded
 from flask_agora.web.responses import refusal_response
 from flask_agora.web.routing import Route
@@ -20,6 +30,7 @@ ROUTES = [
     *attachments.routes,
     *agents.routes,
     *money.routes,
+    *context.routes,
     *health.routes,
     *pages.routes,
 ]
