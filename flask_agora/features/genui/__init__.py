@@ -1,0 +1,1 @@
+"""Generative UI: a typed catalog of components that the model or a tool can show."""

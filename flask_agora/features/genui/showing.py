@@ -1,0 +1,65 @@
+"""The tools with which the model shows components."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from flask_agora.arguments import Valid
+from flask_agora.features.genui.catalog import Catalog, Entry, dump, tree_text
+from flask_agora.features.genui.components import Component, Container
+from flask_agora.features.genui.partial import Draft
+from flask_agora.globals import current_call
+from flask_agora.messages import Json, clean_all
+from flask_agora.runs.active import ActiveCall
+from flask_agora.tools import Tool
+
+_TREE = (
+    "Show the user a component, or a tree of them, when that is clearer than prose. `props` are "
+    "those of the definition that has the name of `type`."
+)
+
+
+def add_view(call: ActiveCall, tree: Json | None, text: str) -> None:
+    """It is stored with the call's result, and reaches the client with it."""
+    views = call.metadata.setdefault("ui", [])
+    views.append(clean_all({"id": f"{call.id}-ui{len(views)}", "tree": tree, "text": text}))
+
+
+def show_tools(catalog: Catalog, mode: str) -> Iterator[Tool]:
+    if mode == "tree" and catalog.entries:
+        yield _tool("show_ui", _TREE, catalog, None)
+    elif mode == "components":
+        for entry in catalog.entries.values():
+            if not issubclass(entry.component, Container):
+                about = entry.schema.get("description", entry.name)
+                yield _tool(f"show_{entry.slug}", f"Show the user this: {about}", catalog, entry)
+
+
+def _tool(name: str, description: str, catalog: Catalog, entry: Entry | None) -> Tool:
+    return Tool(
+        function=_show,
+        name=name,
+        description=description,
+        given_arguments=_TreeArguments(catalog, entry),
+        anonymous=True,
+        extras={"draft": functools.partial(Draft, catalog, entry.name if entry else None)},
+    )
+
+
+def _show(root: Component) -> str:
+    add_view(current_call, dump(root), tree_text(root))
+    return "The user now sees it. Do not repeat its content."
+
+
+class _TreeArguments:
+    """A whole tree, or with an entry, the props of that one component."""
+
+    def __init__(self, catalog: Catalog, entry: Entry | None) -> None:
+        self._catalog, self._entry = catalog, entry
+        self.schema = entry.schema if entry else catalog.tree_schema
+
+    def validate(self, given: Any) -> Valid:
+        root = self._catalog.load(
+            {"type": self._entry.name, "props": given} if self._entry else given
+        )
+        return Valid({"root": root}, dump(root)["props"] if self._entry else dump(root))

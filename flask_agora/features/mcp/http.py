@@ -1,0 +1,155 @@
+"""MCP over streamable HTTP."""
+
+import contextlib
+import json
+import time
+import weakref
+from collections.abc import Callable, Iterator
+
+import httpx2
+
+from flask_agora.config.protocols import McpServer
+from flask_agora.features.mcp.protocol import (
+    MAX_MESSAGE_BYTES,
+    McpError,
+    TimedOut,
+    Unanswered,
+    Unsent,
+)
+from flask_agora.messages import Json
+
+_NEVER_SENT = (
+    httpx2.ConnectError,
+    httpx2.ConnectTimeout,
+    httpx2.PoolTimeout,
+    httpx2.LocalProtocolError,
+    httpx2.ProxyError,
+)
+
+
+class HttpTransport:
+    """One session with a server, shared by concurrent requests."""
+
+    def __init__(self, settings: McpServer, serve: Callable[[Json], Json | None]) -> None:
+        self._settings = settings
+        self._serve = serve
+        self._session: dict[str, str] = {}
+        self._http = httpx2.Client(headers={"Accept": "application/json, text/event-stream"})
+        weakref.finalize(self, self._http.close)
+
+    def send(self, message: Json, deadline: float, headers: dict[str, str]) -> Json | None:
+        """Send a message, and return the answer if it is a request."""
+        is_request = "id" in message and "method" in message
+        with self._open("POST", deadline, headers, message) as response:
+            if session := response.headers.get("Mcp-Session-Id"):
+                self._session = {"Mcp-Session-Id": session}
+            if not response.is_success:
+                return self._refusal(response, message)
+            if not is_request:
+                return None
+            if "text/event-stream" in response.headers.get("Content-Type", ""):
+                return self._follow(response, message["id"], deadline, headers)
+            return _parse(response.read())
+
+    def close(self) -> None:
+        """End the session. Requests under way keep their connections until they finish."""
+        if self._session:
+            with contextlib.suppress(McpError), self._open("DELETE", time.monotonic() + 1, {}):
+                pass
+
+    @contextlib.contextmanager
+    def _open(
+        self, method: str, deadline: float, headers: dict[str, str], message: Json | None = None
+    ) -> Iterator[httpx2.Response]:
+        own = self._settings.headers
+        left = max(deadline - time.monotonic(), 0.001)
+        try:
+            with self._http.stream(
+                method,
+                self._settings.url or "",
+                json=message,
+                headers={**(own() if callable(own) else own), **self._session, **headers},
+                timeout=httpx2.Timeout(left, connect=min(left, self._settings.connect_timeout)),
+            ) as response:
+                assert isinstance(response.stream, httpx2.SyncByteStream)
+                response.stream = _Bounded(response.stream, deadline)
+                yield response
+        except _NEVER_SENT as error:
+            raise Unsent(f"it could not be reached ({type(error).__name__})") from error
+        except httpx2.TimeoutException as error:
+            raise TimedOut from error
+        except httpx2.HTTPError as error:
+            raise Unanswered(f"the connection broke ({type(error).__name__})") from error
+
+    def _refusal(self, response: httpx2.Response, message: Json) -> Json:
+        reason = f"it answered HTTP {response.status_code}"
+        if response.is_server_error:
+            raise Unanswered(reason)
+        if response.is_redirect:
+            # Following it would hand the configured headers to another address.
+            raise Unsent(f"{reason}: it has moved to {response.headers.get('Location')}")
+        # A forgotten session is a 404 by the specification, and a 400 in many servers.
+        if not self._session:
+            with contextlib.suppress(Unanswered):
+                answer = _parse(response.read())
+                if isinstance(answer.get("error"), dict) and answer.get("id") == message.get("id"):
+                    return answer
+        raise Unsent(reason)
+
+    def _follow(
+        self, response: httpx2.Response, request_id: int, deadline: float, headers: dict[str, str]
+    ) -> Json:
+        """Read events up to the answer. A server may close the stream and have us come back."""
+        last_id, pause = "", 1.0
+        with contextlib.ExitStack() as resumed:
+            while True:
+                for event in httpx2.EventSource(response, MAX_MESSAGE_BYTES):
+                    last_id = event.id or last_id
+                    pause = pause if event.retry is None else event.retry / 1000
+                    message = _parse(event.data) if event.data.strip() else {}
+                    if "method" in message:
+                        self._answer(message, deadline, headers)
+                    elif message.get("id") == request_id:
+                        return message
+                if not last_id or time.monotonic() + pause > deadline:
+                    raise Unanswered("it closed the stream before it answered")
+                resumed.close()
+                time.sleep(max(pause, 0.05))
+                try:
+                    resume = headers | {"Last-Event-ID": last_id}
+                    response = resumed.enter_context(self._open("GET", deadline, resume))
+                except Unsent as error:  # That is true of the GET alone.
+                    raise Unanswered("it went away before it answered") from error
+
+    def _answer(self, message: Json, deadline: float, headers: dict[str, str]) -> None:
+        if answer := self._serve(message):
+            with contextlib.suppress(McpError):
+                self.send(answer, deadline, headers)
+
+
+class _Bounded(httpx2.SyncByteStream):
+    """Ends a body that is too long, or that outlives its deadline by trickling keep-alives."""
+
+    def __init__(self, stream: httpx2.SyncByteStream, deadline: float) -> None:
+        self._stream = stream
+        self._deadline = deadline
+
+    def __iter__(self) -> Iterator[bytes]:
+        size = 0
+        for chunk in self._stream:
+            size += len(chunk)
+            if size > MAX_MESSAGE_BYTES:
+                raise Unanswered(f"its answer is over {MAX_MESSAGE_BYTES >> 20} MiB")
+            yield chunk
+            if time.monotonic() > self._deadline:
+                raise TimedOut
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def _parse(text: str | bytes) -> Json:
+    with contextlib.suppress(ValueError):
+        if isinstance(message := json.loads(text), dict):
+            return message
+    raise Unanswered("its answer is not JSON-RPC")

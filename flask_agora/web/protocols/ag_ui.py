@@ -1,0 +1,146 @@
+"""AG-UI for stock clients, which send the whole conversation and choose their own ids.
+
+Only the last message and the resume entries are read. History is the server's.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from flask import Response
+from pydantic import Field
+
+from flask_agora import events
+from flask_agora.errors import Refusal
+from flask_agora.messages import Json, Message, new_id
+from flask_agora.runs import threads
+from flask_agora.runs.follow import RunFollower
+from flask_agora.store.tables.base import encode
+from flask_agora.web.bodies import Body, validated
+from flask_agora.web.chat import Send, submit
+from flask_agora.web.protocols import resuming
+from flask_agora.web.protocols.ag_ui_events import ClientView
+from flask_agora.web.responses import HEARTBEAT, streamed
+from flask_agora.web.routing import Caller, Routes
+
+routes = Routes(when=lambda settings: settings.ag_ui)
+
+VIA = "ag-ui"
+_FORWARDED = {"agent", "persona", "model", "attachments", "pageContext", "sentAt", "uiCapabilities"}
+
+
+class ClientMessage(Body):
+    id: str = Field("", max_length=200)
+    role: str
+    content: Any = None
+
+
+class Resume(Body):
+    interrupt_id: str = Field(max_length=200)
+    status: Literal["resolved", "cancelled"] = "resolved"
+    payload: Any = None
+
+
+class RunInput(Body):
+    thread_id: str = Field(default_factory=new_id, min_length=1, max_length=200)
+    run_id: str = Field(default_factory=new_id, max_length=200)
+    messages: list[ClientMessage] = Field(default_factory=list)
+    context: list[Json] | None = None
+    forwarded_props: Any = None
+    resume: list[Resume] | None = Field(None, max_length=200)
+
+
+@routes.post("/ag-ui", body=RunInput)
+def ag_ui(caller: Caller, body: RunInput) -> Response:
+    """Run a turn, resume one or catch up with a thread, as an AG-UI 1.0 agent."""
+    thread = threads.find(caller.runtime, caller.actor, body.thread_id, made_up=True)
+    turn = resuming.last_turn(caller, thread)
+    view = ClientView(caller.runtime, body.thread_id)
+    message = body.messages[-1] if body.messages and body.messages[-1].role == "user" else None
+    send = _send_of(body, message) if message else None
+    repeated = bool(message and send and turn and _is_stored(turn[0], message, send, body))
+    # A new message supersedes all that is pending, so there is no need to give each up first.
+    entries = [e for e in body.resume or () if e.status == "resolved" or not send or repeated]
+    applied = [_resume(caller, entry) for entry in entries]
+    if message and send and not (repeated and (body.resume or (thread and thread.active_run_id))):
+        send.regenerate = repeated
+        follower = _submit(caller, body, message, send)
+        if thread and not repeated and (thread.active_run_id or _has_missed(body, turn)):
+            view.behind_at = message.id
+    elif thread:
+        in_step = thread.active_run_id and applied and all(applied)
+        follower = resuming.follow(caller, thread, snapshot=not in_step)
+    elif applied:
+        return _decided_for_another(body)
+    else:
+        raise Refusal(400, "no_user_message", "The last message must be the user's.")
+    return streamed(follower, _frames(follower, view))
+
+
+def _send_of(body: RunInput, message: ClientMessage) -> Send:
+    props = body.forwarded_props if isinstance(body.forwarded_props, dict) else {}
+    given = {"pageContext": body.context or None} | {k: props[k] for k in _FORWARDED & props.keys()}
+    return validated(Send, given | {"message": _text(message.content), "threadId": body.thread_id})
+
+
+def _text(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    for part in content:
+        if not (isinstance(part, dict) and isinstance(part.get("text"), str)):
+            raise Refusal(
+                400,
+                "unsupported_content",
+                "Only text can be sent inline. Upload a file to /attachments, and name it in "
+                "forwardedProps.attachments.",
+            )
+    return "\n".join(part["text"] for part in content)
+
+
+def _is_stored(last: Message, message: ClientMessage, send: Send, body: RunInput) -> bool:
+    """Whether the client's last message is the thread's last already, and so not a new one."""
+    same_id = message.id in (last.id, last.metadata.get("clientId"))
+    same_text = send.message == last.text
+    return (same_id or same_text) if body.resume else (same_id and same_text)
+
+
+def _has_missed(body: RunInput, turn: list[Message]) -> bool:
+    """Whether something, such as a proposal's outcome, was stored while the client was away."""
+    known = {message.id for message in body.messages}
+    return len(known) > 1 and any(
+        m.role in ("note", "assistant") and m.id not in known for m in turn
+    )
+
+
+def _resume(caller: Caller, entry: Resume) -> bool:
+    id = entry.interrupt_id
+    if entry.status == "cancelled":
+        return resuming.give_up(caller, id, VIA)
+    if not isinstance(entry.payload, dict):
+        raise Refusal(400, "invalid_request", "payload: it must be an object.")
+    if resuming.is_question(caller, id):
+        return resuming.answer(caller, id, entry.payload)
+    return resuming.decide(caller, id, validated(resuming.Verdict, entry.payload), VIA)
+
+
+def _submit(caller: Caller, body: RunInput, message: ClientMessage, send: Send) -> RunFollower:
+    # The same request, sent again after a broken connection, attaches to the same run.
+    key = json.dumps([VIA, body.thread_id, body.run_id, message.id, send.message])
+    return submit(caller, send, key, message.id, made_up_id=True).follower
+
+
+def _decided_for_another(body: RunInput) -> Response:
+    """An approver may decide here, but not read the requester's run."""
+    ids = (body.thread_id, body.run_id)
+    both = events.run_started(*ids), events.run_finished(*ids, {"type": "success"})
+    return Response([_frame(event) for event in both], content_type="text/event-stream")
+
+
+def _frames(follower: RunFollower, view: ClientView) -> Iterator[bytes]:
+    for batch in follower.batches():
+        frames = [_frame(each) for _, event in batch for each in view.translate(event)]
+        yield b"".join(frames) or HEARTBEAT
+
+
+def _frame(event: Json) -> bytes:
+    return b"data: %b\n\n" % encode(event)

@@ -1,0 +1,80 @@
+"""Our events in one AG-UI client's terms: its own ids, and components as A2UI surfaces."""
+
+from collections.abc import Iterator
+
+from flask_agora import events
+from flask_agora.events import Event
+from flask_agora.messages import Json
+from flask_agora.runs.runtime import Runtime
+from flask_agora.runs.views import message_views
+from flask_agora.store import rows
+from flask_agora.web.protocols import surfaces
+
+_VERDICT = {
+    "type": "object",
+    "properties": {
+        "approved": {"type": "boolean"},
+        "editedArgs": {"type": "object", "description": "Replaces all of the arguments."},
+        "remember": {"type": "boolean"},
+        "reason": {"type": "string"},
+    },
+    "required": ["approved"],
+    "additionalProperties": False,
+}
+
+
+class ClientView:
+    def __init__(self, runtime: Runtime, thread_id: str) -> None:
+        self._runtime, self._thread_id = runtime, thread_id
+        self.behind_at: str | None = None
+        """The id of the client's new message, if it lacks some that came before that one."""
+
+    def translate(self, event: Event) -> Iterator[Event]:
+        kind = event["type"]
+        if kind == "MESSAGES_SNAPSHOT":
+            yield self._snapshot(event["messages"])
+        elif kind in ("RUN_STARTED", "RUN_FINISHED"):
+            yield _with_verdicts(event) | {"threadId": self._thread_id}
+        else:
+            yield event
+        if kind == "RUN_STARTED" and self.behind_at:
+            yield from self._catch_up(event["threadId"])
+        if kind == "TOOL_CALL_RESULT":
+            for id, activity in self._activities(event):
+                yield {"type": "ACTIVITY_SNAPSHOT", "messageId": id, **activity}
+
+    def _catch_up(self, thread_id: str) -> Iterator[Event]:
+        with self._runtime.store.read() as connection:
+            stored = rows.read_messages(connection, thread_id)
+        # What is stored after that message is still to come in this stream.
+        while stored and stored[-1].metadata.get("clientId") != self.behind_at:
+            stored.pop()
+        if stored:
+            yield self._snapshot(message_views(stored))
+
+    def _snapshot(self, stored: list[Json]) -> Event:
+        messages: list[Json] = []
+        for message in stored:
+            client_id = message.get("metadata", {}).get("clientId")
+            messages.append(message | {"id": client_id} if client_id else message)
+            for id, activity in self._activities(message):
+                messages.append({"id": id, "role": "activity", **activity})
+        return events.snapshot(messages)
+
+    def _activities(self, carrier: Json) -> Iterator[tuple[str, Json]]:
+        for view in carrier.get("metadata", {}).get("ui", ()):
+            root, catalog = (
+                surfaces.of_view(self._runtime, view),
+                self._runtime.settings.a2ui_catalog,
+            )
+            content = {"a2ui_operations": surfaces.create(view["id"], catalog, root)}
+            yield view["id"], {"activityType": "a2ui-surface", "content": content}
+
+
+def _with_verdicts(event: Event) -> Event:
+    """Tell the client how to answer each approval. A question has its own schema already."""
+    outcome = event.get("outcome", {})
+    if "interrupts" not in outcome:
+        return event
+    interrupts = [{"responseSchema": _VERDICT, **each} for each in outcome["interrupts"]]
+    return event | {"outcome": outcome | {"interrupts": interrupts}}
