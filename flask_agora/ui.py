@@ -15,4 +15,17 @@ from flask_agora.features.genui.components import (
     Text,
 )
 
-__all__ = ["Callout", "Card", "Chart", "Code", "Component", "Container", "Figures", "Sources", "Stack", "Steps", "Table", "Text"]
+__all__ = [
+    "Callout",
+    "Card",
+    "Chart",
+    "Code",
+    "Component",
+    "Container",
+    "Figures",
+    "Sources",
+    "Stack",
+    "Steps",
+    "Table",
+    "Text",
+]

@@ -9,7 +9,9 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 from flask_agora.config.base import Count, Seconds, Section, Switch
 
 # No double underscore, which is what parts a server's name from its tools' names.
-ServerName = Annotated[str, StringConstraints(pattern=r"^([A-Za-z0-9-]_?)*[A-Za-z0-9-]$", max_length=32)]
+ServerName = Annotated[
+    str, StringConstraints(pattern=r"^([A-Za-z0-9-]_?)*[A-Za-z0-9-]$", max_length=32)
+]
 ToolKind = Literal["action", "read"]
 
 
