@@ -30,6 +30,7 @@ FEATURE_HOOKS = (
     "chunks",  # (run, chunks) -> chunks: filter the reply before it is streamed or stored
     "reply",  # (run, message): add metadata, before it is stored
     "arguments",  # (run, record, tool, arguments) -> arguments: before they are validated
+    "event",  # (run, value) -> value: of what `run.emit` sends
     "transition",  # (change, run): the status changed, in this transaction
     "fork",  # (change, thread, copy)
     "sweep",  # ()

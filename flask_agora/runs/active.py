@@ -122,6 +122,8 @@ class ActiveRun:
 
     def emit(self, name: str, value: Any) -> None:
         """Send the event ``agora.<name>`` to whoever is reading. It is not stored."""
+        for hook in self.runtime.hooks["event"]:
+            value = hook(self, value)
         self.writer.emit(events.custom(name, value), thread_only=self.record.ended)
 
     @contextmanager
