@@ -50,7 +50,7 @@ class AnthropicProvider:
         self._clients = Clients(client, api_key, _build_client, _with_event_stream)
         self._hosts_client = client is not None
         self._thinking = _thinking_field(thinking)
-        self._cache_mark = _CACHE_MARKS[cache]
+        self.cache = cache
         self._fields: Json = {"model": model, "stream": True, **(options or {})}
         if effort:
             self._fields["output_config"] = {"effort": effort}
@@ -104,7 +104,8 @@ class AnthropicProvider:
         return prompt, self._post(client, self._body(request, prompt))
 
     def _body(self, request: ModelRequest, prompt: Prompt) -> Json:
-        body = {**self._fields, "max_tokens": request.max_tokens, **prompt.fields(self._cache_mark)}
+        body = self._fields | prompt.fields(_CACHE_MARKS[self.cache])
+        body["max_tokens"] = request.max_tokens
         if request.tools_off and request.tools:
             body["tool_choice"] = {"type": "none"}
         if thinking := _fitted(self._thinking, request.max_tokens):

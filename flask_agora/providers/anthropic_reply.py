@@ -1,6 +1,5 @@
 """From the Messages API's events to chunks and a reply."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from flask_agora.cost import Usage
@@ -25,16 +24,14 @@ _STOPS: dict[str, StopReason] = {
     "refusal": "refusal",
     "model_context_window_exceeded": "context_full",
 }
-_OWN_CALL_ID = re.compile(r"toolu_[a-zA-Z0-9_]{12,34}")
 
 
 class ReplyReader:
     def __init__(self, prompt: Prompt, history: list[Message]) -> None:
         self._prompt = prompt
-        self._history = history
+        self._ids = wire.CallIds(history)
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[int, list[str]] = {}
-        self._call_ids: set[str] | None = None
         self._counts: Json = {}
         self._stop: str | None = None
 
@@ -80,7 +77,7 @@ class ReplyReader:
         text = block.get("text") or block.get("thinking")
         self._pieces[index] = [text] if text else []
         if block["type"] == "tool_use":
-            block["id"] = self._unique(block.get("id") or "")
+            block["id"] = self._ids.unique(block.get("id"))
             return CallStart(block["id"], block["name"])
         if text:
             return TextDelta(text) if block["type"] == "text" else ThinkingDelta(text)
@@ -97,15 +94,6 @@ class ReplyReader:
         if "signature" in delta:
             block["signature"] = delta["signature"]
         return None
-
-    def _unique(self, id: str) -> str:
-        """Anthropic's ids are kept, since thinking is bound to them. A stand-in's may repeat."""
-        if self._call_ids is None:
-            self._call_ids = {call["id"] for message in self._history for call in message.calls}
-        if id in self._call_ids or not _OWN_CALL_ID.fullmatch(id):
-            id = wire.new_call_id()
-        self._call_ids.add(id)
-        return id
 
     def _count(self, counts: Json | None) -> Usage:
         for name, count in (counts or {}).items():

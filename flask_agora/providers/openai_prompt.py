@@ -1,8 +1,15 @@
 """A request's instructions, tools and history, as the Chat Completions API takes them."""
 
+import hashlib
+import re
+
 from flask_agora.messages import Json, Message, Part
 from flask_agora.providers import wire
 from flask_agora.providers.base import ModelRequest, ToolSpec
+
+_CALL_ID = re.compile(r".{1,40}")
+_MISTRAL_CALL_ID = re.compile(r"[a-zA-Z0-9]{9}")
+_MISTRAL = re.compile(r"stral|mixtral|pixtral", re.I)
 
 
 def prompt_fields(request: ModelRequest, origin: str) -> Json:
@@ -22,12 +29,22 @@ def prompt_fields(request: ModelRequest, origin: str) -> Json:
         messages.append({"role": "user", "content": wire.CONTINUE})
     if request.system.strip():
         messages.insert(0, {"role": "system", "content": request.system})
+    _fit_call_ids(messages, _MISTRAL_CALL_ID if _MISTRAL.search(origin) else _CALL_ID)
     fields: Json = {"messages": messages}
     if request.tools:
         fields["tools"] = [_tool(tool) for tool in request.tools]
         if request.tools_off:
             fields["tool_choice"] = "none"
     return fields
+
+
+def _fit_call_ids(messages: list[Json], accepted: re.Pattern[str]) -> None:
+    """Ids that another provider made may be too long for this one."""
+    for message in messages:
+        places = [(call, "id") for call in message.get("tool_calls", ())]
+        for holder, key in [(message, "tool_call_id")] if message["role"] == "tool" else places:
+            if not accepted.fullmatch(holder[key]):
+                holder[key] = hashlib.sha256(holder[key].encode()).hexdigest()[:9]
 
 
 def _add_input(messages: list[Json], message: Message, has_tools: bool) -> None:

@@ -37,9 +37,8 @@ _STOPS: dict[str, StopReason] = {
 @dataclass(slots=True)
 class _Call:
     their_id: str | None
+    id: str
     name: str
-    id: str = field(default_factory=wire.new_call_id)
-    """Our own, since some servers number their calls from zero in every reply."""
     pieces: list[str] = field(default_factory=list)
     extra: Json | None = None
     """Gemini's signature of the thinking behind the call."""
@@ -53,6 +52,7 @@ class ReplyReader:
         self._thinking: list[str] = []
         self._thinking_field = ""
         self._details: list[Json] = []
+        self._ids = wire.CallIds(request.messages)
         self._calls: list[_Call] = []
         self._open_calls: dict[int | None, _Call] = {}
         self._refused = False
@@ -106,7 +106,9 @@ class ReplyReader:
         if call is None or (
             function.get("name") and piece.get("id") not in (None, "", call.their_id)
         ):
-            call = _Call(piece.get("id"), function.get("name") or "")
+            call = _Call(
+                piece.get("id"), self._ids.unique(piece.get("id")), function.get("name") or ""
+            )
             self._open_calls[piece.get("index")] = call
             self._calls.append(call)
             yield CallStart(call.id, call.name)

@@ -4,7 +4,6 @@ import json
 import math
 import re
 import secrets
-import string
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, NoReturn
@@ -13,13 +12,14 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from flask_agora.cost import Usage
 from flask_agora.errors import ConfigurationError
-from flask_agora.messages import Json, Part, clean_all
+from flask_agora.messages import Json, Message, Part, clean_all
 from flask_agora.providers.base import Reply, StopReason
 
 OPENING = "(The conversation begins.)"
 CONTINUE = "(Continue.)"
 NO_OUTPUT = "(no output)"
 
+_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -68,9 +68,20 @@ def reported_cost(usage: Json) -> Decimal | None:
     return sum((Decimal(str(amount)) for amount in amounts), Decimal(0))
 
 
-def new_call_id() -> str:
-    """Nine letters and digits: the one form that every known provider accepts."""
-    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+class CallIds:
+    """A server's id is kept, unless it repeats (some count from 0 in each reply) or is invalid."""
+
+    def __init__(self, history: list[Message]) -> None:
+        self._history = history
+        self._taken: set[str] | None = None
+
+    def unique(self, id: object) -> str:
+        if self._taken is None:
+            self._taken = {call["id"] for message in self._history for call in message.calls}
+        if not isinstance(id, str) or id in self._taken or not _CALL_ID.fullmatch(id):
+            id = f"call_{secrets.token_hex(12)}"
+        self._taken.add(id)
+        return id
 
 
 def parse_arguments(text: str) -> Any:

@@ -47,6 +47,7 @@ def pause(run: ActiveRun, seconds: float) -> None:
 
 def begin(run: ActiveRun, attempt: Metered, request: ModelRequest) -> None:
     """Reserve, unless the last transaction has, and lower the request's cap to the budget."""
+    run.runtime.prices.prepare(str(attempt.model))
     hold = run.record.hold
     fits = hold and (not hold["limits"] or hold["input_tokens"] >= attempt.input_estimate)
     if not (hold and fits and hold["model"] == attempt.model):

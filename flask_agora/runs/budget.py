@@ -119,7 +119,8 @@ def _weights(runtime: Runtime, hold: Json) -> dict[str, tuple[int, int]]:
         return weights
     if rates := runtime.prices.rates(model, input_tokens):
         # At worst the whole prompt is written to the cache.
-        dearest = max(rates.input, rates.cache_write)
+        written = rates.cache_write_1h if runtime.catalog.caches_long(model) else rates.cache_write
+        dearest = max(rates.input, written)
         cost = (to_pico(dearest * input_tokens / 10**6), to_pico(rates.output / 10**6))
         return weights | {"cost": cost}
     if runtime.settings.quota.reported_cost_only:

@@ -44,6 +44,12 @@ class Catalog:
             self.provider(m) for m in (*models, *self._labels, *([fallback] if fallback else ()))
         ]
 
+    def caches_long(self, model: str) -> bool:
+        """Whether this model's prompts may be cached for an hour, which costs more to write."""
+        return any(
+            getattr(p, "cache", None) == "1h" and p.model == model for p in self.configured()
+        )
+
     def offered(self, actor: Actor, agent: Agent) -> list[Json]:
         """What ``GET /models`` lists. Needs an app context."""
         allowed = self._allowed(actor, agent)

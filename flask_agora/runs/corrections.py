@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
 
-from flask_agora.actors import Actor
+from flask_agora.actors import ALL_TENANTS, Actor
 from flask_agora.cost import Usage, to_pico, to_usd
 from flask_agora.errors import Refusal
 from flask_agora.messages import Json, new_id
 from flask_agora.prices.lookup import unpriced
 from flask_agora.prices.rates import Price
-from flask_agora.runs import accounts
+from flask_agora.runs import accounts, audit
 from flask_agora.runs.accounts import Account
 from flask_agora.store.tables.money import ledger
 
@@ -66,6 +66,7 @@ def reprice(runtime: Runtime, model: str, *, since: float, by: Actor | None = No
             if entries:
                 connection.execute(ledger.insert(), entries)
                 _adjust_budgets(runtime, connection, entries)
+                _log(connection, model, entries, by)
         count, last = count + len(entries), ids[-1]
         total += sum(entry["cost"] for entry in entries)
 
@@ -102,6 +103,13 @@ def _entry(call: Any, difference: int, price: Price, outcome: str) -> Json:
         "cost_source": price.source,
         "started_at": time.time(),
     }
+
+
+def _log(connection: sa.Connection, model: str, entries: list[Json], by: Actor | None) -> None:
+    facts = {"entries": len(entries), "usd": to_usd(sum(entry["cost"] for entry in entries))}
+    audit.record(
+        connection, "price.corrected", tenant=ALL_TENANTS, actor=by, subject=model, facts=facts
+    )
 
 
 def _adjust_budgets(runtime: Runtime, connection: sa.Connection, entries: list[Json]) -> None:

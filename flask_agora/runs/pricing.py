@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from flask_agora.actors import Actor, scope_text
+from flask_agora.actors import ALL_TENANTS, Actor, scope_text
 from flask_agora.errors import Refusal
 from flask_agora.prices import Prices, models_dev
 from flask_agora.prices.rates import CONSOLE, SYNCED, Price, doubt, parse_rates
+from flask_agora.runs import audit
 from flask_agora.store.tables.money import prices
 
 if TYPE_CHECKING:
@@ -89,15 +90,25 @@ class Pricing(Prices):
             before = _price(row) if row else None
             # The console may have set a price while the sync was downloading.
             outranked = before and price and (before.source, price.source) == (CONSOLE, SYNCED)
-            changed = price != before and not outranked
-            if changed and price is None:
+            if outranked or price == before:
+                return False
+            if price is None:
                 connection.execute(prices.delete().where(this))
-            elif changed and price:
-                columns = _columns(price)
+            else:
+                columns = _columns(price) | {"updated_at": time.time()}
                 connection.execute(store.insert_missing(prices), {"model": model, **columns})
                 connection.execute(prices.update().where(this), columns)
+            facts = {"before": before and _columns(before), "after": price and _columns(price)}
+            audit.record(
+                connection,
+                "price.changed",
+                tenant=ALL_TENANTS,
+                actor=by,
+                subject=model,
+                facts=facts,
+            )
         self.refresh()
-        return changed
+        return True
 
 
 def _key(model: str) -> str:
@@ -112,4 +123,4 @@ def _price(row: sa.Row[Any]) -> Price:
 def _columns(price: Price) -> dict[str, Any]:
     tiers = [(start, asdict(rates)) for start, rates in price.tiers]
     rates = asdict(price.rates)
-    return {"source": price.source, "rates": rates, "tiers": tiers, "updated_at": time.time()}
+    return {"source": price.source, "rates": rates, "tiers": tiers}

@@ -51,6 +51,7 @@ def record(
     run_id: str | None = None,
 ) -> None:
     """Ledger a call that is over, such as for embeddings. An owner of ``""`` is the tenant."""
+    runtime.prices.prepare(model)
     spend = budget.Spend(model, usage, "ok", purpose)
     with runtime.store.write() as connection:
         entry = budget.record(runtime, connection, scope, spend, run_id=run_id)
@@ -113,6 +114,7 @@ class _OwnHold:
 
     @contextlib.contextmanager
     def paying(self, attempt: Metered, request: ModelRequest) -> Iterator[None]:
+        self.runtime.prices.prepare(str(attempt.model))
         hold = wait_for_hold(lambda: self._reserve(attempt, request), self.pause)
         request.max_tokens = hold["max_tokens"]
         outcome = "failed"

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from flask_agora import ConfigurationError
 from flask_agora.cost import Usage
 from flask_agora.errors import Refusal
+from flask_agora.providers import AnthropicProvider
 from flask_agora.runs import budget
 from flask_agora.testing import ScriptedModel
 from tests.support.host import Host
@@ -63,11 +64,17 @@ def test_the_cap_is_lowered_to_what_is_left_and_then_a_send_is_refused(make_host
     host.user("customer-b").chat()
 
 
-def test_the_input_is_reserved_at_the_rate_for_writing_it_to_the_cache(make_host, model):
-    prices = {"claude-sonnet-4-6": {"input": 80, "cache_write": 100, "output": 100}}
-    host = make_host(AGORA_PRICES=prices, AGORA_QUOTA={"actor": {"day": {"usd": 1}}})
+@pytest.mark.parametrize(("cache", "cap"), [(True, 5000), ("1h", 2000)])
+def test_the_input_is_reserved_at_the_rate_for_writing_it_to_the_cache(
+    make_host, model, cache, cap
+):
+    host = make_host(
+        AGORA_MODEL=AnthropicProvider("m", cache=cache),
+        AGORA_PRICES={"m": {"input": 80, "cache_write": 100, "output": 100}},
+        AGORA_QUOTA={"actor": {"day": {"usd": 1}}},
+    )
     host.user().chat("word " * 4000)
-    assert model.requests[0]["max_tokens"] == pytest.approx(5000, abs=20)
+    assert model.requests[0]["max_tokens"] == pytest.approx(cap, abs=20)
 
 
 def test_a_budget_that_runs_out_inside_a_turn_fails_it_and_the_thread_goes_on(

@@ -79,6 +79,8 @@ def test_a_price_in_the_wrong_unit_warns_and_a_correction_restores_the_balance(
     after = host.rows("ledger")
     assert [row for row in after if row["purpose"] != "correction"] == before
     assert sum(row["cost"] for row in after) == 135 * 10**8
+    logged = sorted(row["event"] for row in host.rows("audit"))
+    assert logged == ["price.changed", "price.changed", "price.corrected"]
 
 
 def test_a_correction_prices_unpriced_calls_and_leaves_the_rest(host, clock, monkeypatch):

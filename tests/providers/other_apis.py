@@ -85,7 +85,11 @@ class ChatCompletions(Handler):
                 yield from (delta(reasoning_content=word) for word in words(block["thinking"]))
             elif block["type"] == "tool_use":
                 function = {"name": block["name"], "arguments": ""}
-                yield delta(tool_calls=[{"index": calls, "id": f"c{calls}", "function": function}])
+                yield delta(
+                    tool_calls=[
+                        {"index": calls, "id": block.get("id", f"c{calls}"), "function": function}
+                    ]
+                )
                 for piece in json_pieces(block["input"]):
                     yield delta(tool_calls=[{"index": calls, "function": {"arguments": piece}}])
                 calls += 1

@@ -66,11 +66,15 @@ def test_parallel_calls_stream_and_go_back_with_their_results(chat):
     assert json.dumps(chat.sent).count(first["id"]) == 2
 
 
-@pytest.mark.parametrize("id", ["call_0", "toolu_0123456789abcdef", "a b:c", ""])
+@pytest.mark.parametrize("id", ["call_0", "toolu_0123456789abcdef", "a b:c", "", "x" * 64])
 def test_call_ids_are_unique_in_the_thread_whatever_the_server_sends(chat, id):
     same = call("find") | {"id": id}
     replies = [chat.turn([same, same]), chat.step([same, same]), chat.step("Done.")]
     assert len({part["id"] for reply in replies[:2] for part in reply.parts}) == 4
+
+
+def test_a_servers_own_id_is_kept_when_it_is_usable(chat):
+    assert chat.turn(call("find") | {"id": "toolu_1"}).parts[0]["id"] == "toolu_1"
 
 
 @pytest.mark.parametrize("raw", ['{"number": 7', '{"amount": NaN}', "[" * 5000])

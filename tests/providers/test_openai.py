@@ -81,6 +81,14 @@ def test_signed_reasoning_from_a_gateway_goes_back_whole(chat):
     assert sent["tool_calls"][0]["extra_content"] == {"g": "sig"}
 
 
+def test_call_ids_take_the_form_that_mistral_insists_on(chat):
+    chat.turn([call("find") | {"id": id} for id in ("toolu_from_elsewhere", "abcDEF123")])
+    chat.provider = chat.build("devstral-small")
+    chat.step("Done.")
+    changed, kept = (call["id"] for call in chat.sent["messages"][2]["tool_calls"])
+    assert (len(changed), changed.isalnum(), kept) == (9, True, "abcDEF123")
+
+
 def test_a_refusal_is_shown_and_marked(chat):
     reply = chat.turn(delta(refusal="I cannot."))
     assert (reply.parts[0]["text"], reply.stop) == ("I cannot.", "refusal")
