@@ -12,7 +12,7 @@ from flask_agora.tools import Tool
 F = TypeVar("F", bound=Callable[..., Any])
 P = TypeVar("P")
 
-_TOOL_OPTIONS = ("name", "description", "roles", "timeout", "anonymous", "max_result")
+_TOOL_OPTIONS = ("name", "description", "roles", "timeout", "anonymous", "max_result", "present")
 _ACTION_OPTIONS = (*_TOOL_OPTIONS, "approver", "can_decide", "mode", "ttl", "idempotent")
 
 
@@ -28,7 +28,8 @@ class Decorators:
     def tool(self, function: Any = None, /, **options: Any) -> Any:
         """Declare a read, which runs at once.
 
-        Options: ``name``, ``description``, ``roles``, ``timeout``, ``anonymous``, ``max_result``.
+        Options: ``name``, ``description``, ``roles``, ``timeout``, ``anonymous``, ``max_result``,
+        ``present``.
         """
         return self._declare(function, {"kind": "read"}, options, _TOOL_OPTIONS)
 
@@ -129,6 +130,14 @@ class Decorators:
         """``(hook name, exception)``: told of each hook that fails, after it is logged."""
         return self.declarations.set("hook_error_handler", function)
 
+    def component(self, component: type[P]) -> type[P]:
+        """Add a subclass of `flask_agora.ui.Component` to the catalog."""
+        return self.declarations.add("component", component)
+
+    def presentation_error_handler(self, function: F) -> F:
+        """``(call, exception)``: told, in place of the log, when a tool's ``present`` fails."""
+        return self.declarations.set("presentation_error_handler", function)
+
     def _declare(
         self, function: Any, fixed: dict[str, Any], options: dict[str, Any], known: Iterable[str]
     ) -> Any:
@@ -139,6 +148,8 @@ class Decorators:
             if not callable(function):
                 raise TypeError(f"Options go by keyword, such as name={function!r}.")
             named = {"name": getattr(function, "__name__", None), **options}
+            if present := named.pop("present", None):
+                named["extras"] = {"present": self.declarations.add("present", present)}
             self.declarations.add_tool(Tool(function=function, **fixed, **named))
             return function
 

@@ -31,6 +31,7 @@ FEATURE_HOOKS = (
     "reply",  # (run, message): add metadata, before it is stored
     "arguments",  # (run, record, tool, arguments) -> arguments: before they are validated
     "event",  # (run, value) -> value: of what `run.emit` sends
+    "returned",  # (call, value): observer, in the tool's own context, once an action is committed
     "transition",  # (change, run): the status changed, in this transaction
     "fork",  # (change, thread, copy)
     "sweep",  # ()

@@ -12,6 +12,7 @@ from flask_agora.config.core import CoreSettings
 from flask_agora.config.governance import GovernanceSettings
 from flask_agora.config.knowledge import KnowledgeSettings
 from flask_agora.config.money import MoneySettings
+from flask_agora.config.protocols import ProtocolSettings
 from flask_agora.errors import ConfigurationError
 
 PREFIX = "AGORA_"
@@ -23,6 +24,7 @@ class Settings(
     GovernanceSettings,
     KnowledgeSettings,
     MoneySettings,
+    ProtocolSettings,
 ):
     """``AGORA_MAX_STEPS`` is ``max_steps``, and so on."""
 

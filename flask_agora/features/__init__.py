@@ -32,6 +32,11 @@ FEATURES: dict[str, IsOn] = {
     "questions:Questions": lambda _, declared: any(
         a.ask or a.intake for a in declared.agents.values()
     ),
+    "mcp.imported:ImportedTools": lambda settings, _: settings.mcp_servers,
+    "direct_calls:DirectCalls": lambda settings, _: settings.mcp_server,
+    "genui.feature:GenerativeUi": lambda settings, declared: (
+        settings.genui or declared.callbacks["present"]
+    ),
     "output:TypedOutput": lambda *_: True,
 }
 

@@ -60,9 +60,11 @@ def _retryable(classify: Any, error: Exception) -> bool:
 def _call(call: ActiveCall) -> Outcome:
     # Leaving the context rolls back whatever is not committed.
     with call.run.host(call):
-        outcome = success(call.tool.function(**call.values))
+        value = call.tool.function(**call.values)
+        outcome = success(value)
         if call.tool.kind == "action" and (session := host_session(call.run.runtime.app)):
             _commit(session)
+        call.run.runtime.hooks.observe("returned", call, value)
     return outcome
 
 

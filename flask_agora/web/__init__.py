@@ -17,6 +17,7 @@ from flask_agora.web import (
     health,
     money,
     pages,
+    protocols,
     threads,
 )
 from flask_agora.web.guard import as_refusal, guarded
@@ -31,6 +32,7 @@ ROUTES = [
     *agents.routes,
     *money.routes,
     *context.routes,
+    *protocols.routes,
     *health.routes,
     *pages.routes,
 ]

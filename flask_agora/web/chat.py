@@ -33,8 +33,13 @@ class Send(Body):
     ui_capabilities: Json | None = None
 
 
-def submit(caller: Caller, body: Send, **options: Any) -> sending.Sent:
-    """``options`` are further fields of the `Submission`."""
+def submit(
+    caller: Caller, body: Send, key: str | None = None, message_id: str = "", **options: Any
+) -> sending.Sent:
+    """``key`` is the idempotency key if no header gives one, and ``message_id`` the client's own
+    id for the message. ``options`` are further fields of the `Submission`.
+    """
+    metadata = {"sentAt": body.sent_at and body.sent_at.isoformat(), "clientId": message_id}
     given = {"page_context": body.page_context, "ui_capabilities": body.ui_capabilities}
     submission = sending.Submission(
         actor=caller.actor,
@@ -45,10 +50,10 @@ def submit(caller: Caller, body: Send, **options: Any) -> sending.Sent:
         persona=body.persona,
         model=body.model,
         attachments=[attached.media_id for attached in body.attachments],
-        idempotency_key=request.environ.get("HTTP_IDEMPOTENCY_KEY") or None,
+        idempotency_key=request.environ.get("HTTP_IDEMPOTENCY_KEY") or key,
         regenerate=body.regenerate,
-        metadata={"sentAt": body.sent_at.isoformat()} if body.sent_at else {},
-        input={key: value for key, value in given.items() if value is not None},
+        metadata={name: value for name, value in metadata.items() if value},
+        input={name: value for name, value in given.items() if value is not None},
         **options,
     )
     if caller.runtime.eager:
