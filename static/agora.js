@@ -33,14 +33,15 @@ htmx.on("htmx:beforeSwap", ({ detail }) => {
   }
 });
 
-// Any other refusal is shown in its form's data-problem, or else as a toast.
+// Any other refusal is shown in its form's data-problem (by field, if it names some), or as a toast.
 htmx.on("htmx:responseError", ({ detail: { xhr, elt } }) => {
   if (isPoll(elt)) return xhr.status === 401 && location.reload();
-  const message = hasType(xhr, "application/json") && JSON.parse(xhr.responseText).message;
-  const text = message || document.getElementById("toast").dataset.failed;
-  const place = elt.closest("form")?.querySelector("[data-problem]");
-  if (place) place.textContent = text;
-  else toast(text);
+  const refusal = hasType(xhr, "application/json") ? JSON.parse(xhr.responseText) : {};
+  const text = refusal.message ?? document.getElementById("toast").dataset.failed;
+  const problems = new Map(Object.entries(refusal.fields ?? { "": text }));
+  const places = [...(elt.closest("form")?.querySelectorAll("[data-problem]") ?? [])];
+  for (const place of places) place.textContent = problems.get(place.dataset.problem) ?? "";
+  if (!places.some((place) => place.textContent)) toast(text);
 });
 
 for (const name of ["htmx:sendError", "htmx:timeout"]) {

@@ -1,6 +1,6 @@
 // The chat page: applies the server's stream of HTML, and runs the composer.
 const byId = (id) => document.getElementById(id);
-const [scroller, transcript, composer, message] = ["content", "transcript", "composer", "message"].map(byId);
+const [scroller, transcript, composer, message, uploads] = ["content", "transcript", "composer", "message", "uploads"].map(byId);
 const tellWidget = (name, detail) =>
   frameElement?.dispatchEvent(new frameElement.ownerDocument.defaultView.CustomEvent(name, { detail, composed: true }));
 
@@ -119,9 +119,13 @@ let attempt = {};
 composer.addEventListener("htmx:configRequest", (event) => {
   if (event.target !== composer) return;
   const text = message.value;
-  const attachments = [...composer.querySelectorAll("[data-media-id]")].map(({ dataset }) => ({ mediaId: dataset.mediaId }));
-  if (!text.trim() && !attachments.length) return event.preventDefault();
-  if (attempt.text !== text) attempt = { text, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const attachments = [...uploads.children].map(({ dataset }) => ({ mediaId: dataset.mediaId }));
+  const uploading = attachments.some(({ mediaId }) => !mediaId);
+  if (uploading || !(text.trim() || attachments.length)) return event.preventDefault();
+  const content = JSON.stringify([text, attachments]);
+  if (attempt.content !== content) {
+    attempt = { content, text, files: [...uploads.children], key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  }
   event.detail.headers["Idempotency-Key"] = attempt.key;
   const pageContext = JSON.parse(frameElement?.dataset.context ?? "null");
   composer.dataset.json = JSON.stringify({ attachments, pageContext });
@@ -131,6 +135,7 @@ composer.addEventListener("htmx:afterRequest", ({ target, detail }) => {
   if (target !== composer || !detail.successful) return;
   const sent = JSON.parse(detail.xhr.responseText);
   if (message.value.startsWith(attempt.text)) message.value = message.value.slice(attempt.text.length);
+  for (const chip of attempt.files) chip.remove();
   attempt = {};
   following = true;
   const isNew = !transcript.dataset.live;
@@ -147,6 +152,31 @@ message.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
   composer.requestSubmit();
+});
+
+async function upload(file) {
+  const { url } = byId("files").dataset;
+  const chip = uploads.appendChild(byId("upload").content.firstElementChild.cloneNode(true));
+  chip.querySelector(".clip").textContent = file.name;
+  chip.querySelector("button").addEventListener("click", () => {
+    chip.remove();
+    if (chip.dataset.mediaId) fetch(`${url}/${chip.dataset.mediaId}`, { method: "DELETE" });
+  });
+  const body = new FormData();
+  body.append("file", file);
+  const answer = await fetch(url, { method: "POST", body }).then((response) => response.json()).catch(() => ({}));
+  if (answer.mediaId) return (chip.dataset.mediaId = answer.mediaId);
+  chip.remove();
+  toast(answer.message ?? byId("toast").dataset.failed);
+}
+
+byId("files")?.addEventListener("change", ({ target }) => {
+  [...target.files].forEach(upload);
+  target.value = "";
+});
+message.addEventListener("paste", ({ clipboardData }) => {
+  // Cells copied from a spreadsheet come as text and as a picture: the text is what was meant.
+  if (byId("files") && !clipboardData.types.includes("text/plain")) [...clipboardData.files].forEach(upload);
 });
 
 function suggest(text) {

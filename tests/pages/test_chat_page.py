@@ -1,18 +1,10 @@
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from flask_agora import Actor
 from tests.pages.browsing import PHONE, assert_accessible, button, say
-from tests.support.model_server import Hold, answer, call, http_error, thinking
-
-
-@pytest.fixture
-def hold():
-    hold = Hold()
-    yield hold
-    hold.release()
+from tests.support.model_server import answer, call, http_error, thinking
 
 
 def test_an_answer_streams_as_markdown_and_outlives_a_reload_and_a_lost_connection(

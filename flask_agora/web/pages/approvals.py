@@ -1,13 +1,11 @@
 """Approval cards, the decisions made on them, and the inbox."""
 
-import hashlib
 import json
 from typing import Any
 
 from flask import Response, request
 from markupsafe import Markup
-from pydantic import Field
-from pydantic_core import to_json
+from pydantic import ConfigDict, Field
 
 from flask_agora.errors import Refusal
 from flask_agora.messages import Json, clean_all
@@ -30,24 +28,18 @@ routes = Routes()
 
 
 class CardForm(Body):
-    revision: str
-    """Of the card that was on the screen."""
+    model_config = ConfigDict(extra="forbid")
+
     values: list[str] | None = None
     """The edited arguments, in the card's order."""
     remember: bool = False
     reason: str | None = Field(None, max_length=2000)
 
 
-def _revision(approval: Approval) -> str:
-    shown = to_json([approval.status, approval.approver, approval.arguments])
-    return hashlib.sha256(shown).hexdigest()[:12]
-
-
 def card_view(caller: Caller, approval: Approval) -> Json:
     """What the macro ``approval_card`` takes: the approval, and what this actor may do to it."""
     pending = approval.status == "pending"
     return approval_view(approval) | {
-        "revision": _revision(approval),
         "mine": approval.scope == caller.actor.scope,
         "decidable": pending and decisions.may_decide(caller.runtime, caller.actor, approval),
         "settled": approval.status not in UNSETTLED,
@@ -74,8 +66,6 @@ def _decide(caller: Caller, id: str, form: CardForm, *, approve: bool) -> Respon
     runtime, actor = caller.runtime, caller.actor
     seen = decisions.visible(runtime, actor, id)
     try:
-        if seen.status == "pending" and form.revision != _revision(seen):
-            raise Refusal(409, "changed", "This request has changed. Please look at it again.")
         decision: Json = {"reason": form.reason}
         if approve:
             decision = {"arguments": _edited(seen, form.values), "remember": form.remember}
@@ -137,13 +127,13 @@ def inbox_changes(caller: Caller) -> Response:
     shown = dict(each.partition(".")[::2] for each in request.args.getlist("shown")[:INBOX_SIZE])
     pending = {each.id: each for each in _decidable(caller)}
     changed, gone = [], []
-    for id, revision in shown.items():
+    for id, status in shown.items():
         try:
             approval = pending.get(id) or decisions.visible(caller.runtime, caller.actor, id)
         except Refusal:
             gone.append(id)
             continue
-        if _revision(approval) != revision:
+        if approval.status != status:
             changed.append(card_view(caller, approval))
     new = [each for each in pending.values() if each.id not in shown]
     room = INBOX_SIZE - len(shown)

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from flask_agora.messages import Json
 from flask_agora.records import Thread
-from flask_agora.runs import sending, threads
+from flask_agora.runs import quota, sending, threads
 from flask_agora.runs.follow import ThreadFollower
 from flask_agora.web.bodies import Body
 from flask_agora.web.chat import Send, submit
@@ -52,8 +52,9 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
         thread=thread,
         agent=agent,
         new_chat=url_for(".chat_page", agent=query.agent or _unless_default(caller, agent.name)),
+        models=runtime.catalog.offered(actor, agent),
         size=query.messages,
-        items=[*transcript.history(caller), *transcript.ending(caller)] if transcript else [],
+        items=[*transcript.history(), *transcript.ending()] if transcript else [],
         around={item.id: item for item in _surroundings(caller, transcript, query.messages)},
     )
 
@@ -66,13 +67,19 @@ def _surroundings(caller: Caller, transcript: Transcript | None, size: int) -> l
     """The parts of the page outside the transcript that change with it."""
     thread, run = (transcript.thread, transcript.run) if transcript else (None, None)
     id = thread.id if thread else None
-    more = min(size * 2, 100_000) if transcript and transcript.skipped else None
+    more = min(size * 2, 100_000) if transcript and transcript.has_earlier else None
     return [
         Item("heading", "heading", {"thread_id": id, "title": thread and thread.title}),
         Item("threads", "thread_links", _thread_list(caller) | {"current": id}),
         Item("earlier", "earlier", {"thread_id": id, "size": more}),
         Item("stop", "stop", {"run_id": run.id if run and run.status == "running" else None}),
+        Item("quota", "quota", {"warning": _quota_warning(caller)}),
     ]
+
+
+def _quota_warning(caller: Caller) -> Json | None:
+    warning: Json | None = quota.report(caller.runtime, caller.actor)["warning"]
+    return warning and {key: warning[key] for key in ("message", "resetsAt")}
 
 
 def _thread_list(caller: Caller, before: tuple[float, str] | None = None) -> Json:

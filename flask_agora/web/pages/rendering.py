@@ -11,6 +11,8 @@ from markupsafe import Markup
 from pydantic_core import to_json
 
 from flask_agora.errors import Refusal
+from flask_agora.messages import Json
+from flask_agora.runs.runtime import get_runtime
 from flask_agora.web.pages.markdown import render_markdown
 from flask_agora.web.responses import refusal_response
 from flask_agora.web.routing import Caller
@@ -69,6 +71,13 @@ def label(name: str) -> str:
     return translate(words[0].upper() + words[1:])
 
 
+def draw_view(view: Json) -> Markup | str:
+    """A component, or its text if generative UI has since been switched off."""
+    genui = get_runtime().features.get("genui")
+    drawn: Markup | str = genui.render(view) if genui else view["text"]
+    return drawn
+
+
 def environment() -> Environment:
     """Finds the host's templates first, but has its own syntax and always escapes."""
     found: Environment | None = current_app.extensions.get("agora.templates")
@@ -87,6 +96,7 @@ def environment() -> Environment:
         found.globals |= host.globals | {
             "_": translate,
             "request": request,
+            "draw_view": draw_view,
             "asset": lambda name: url_for("agora.static", filename=name),
             "language": lambda: locale().replace("_", "-"),
             "has_route": lambda name: f"agora.{name}" in current_app.view_functions,

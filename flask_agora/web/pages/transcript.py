@@ -1,9 +1,11 @@
 """A stored thread as the list of items that the chat page shows."""
 
 import hashlib
+import json
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -35,13 +37,13 @@ class Item(NamedTuple):
 
 @dataclass
 class Transcript:
+    caller: Caller
     thread: Thread
     messages: list[Message]
     approvals: list[Approval]
     run: Run | None
     """The latest one that has started."""
-    skipped: int
-    """About how many messages come before those that were read."""
+    has_earlier: bool
 
     @classmethod
     def read(cls, caller: Caller, thread_id: str, size: int) -> "Transcript":
@@ -56,58 +58,94 @@ class Transcript:
             since = messages[0].created_at if messages and skipped else 0
             recent = column.status.in_(UNSETTLED) | (column.created_at >= since)
             approvals = rows.approvals.where(connection, column.thread_id == thread.id, recent)
-        return cls(thread, messages, approvals, run, skipped)
+        return cls(caller, thread, messages, approvals, run, skipped > 0)
 
-    def history(self, caller: Caller) -> Iterator[Item]:
+    @cached_property
+    def results(self) -> dict[tuple[str, str], Part]:
+        """By the asking message and the call: a model may use one call id in many turns."""
+        found: dict[tuple[str, str], Part] = {}
+        asker = ""
+        for message in self.messages:
+            if message.calls:
+                asker = message.id
+            found |= {(asker, part["call_id"]): part for part in message.parts if "call_id" in part}
+        return found
+
+    def history(self) -> Iterator[Item]:
         """Messages, and among them each card at the time when it was asked for."""
-        cards = deque(self.approvals)
-        results = _results(self.messages)
+        cards = deque(sorted(self.approvals, key=lambda approval: approval.created_at))
         carded = {(approval.run_id, approval.call_id) for approval in cards}
         for message in self.messages:
             while cards and cards[0].created_at < message.created_at:
-                yield _card(caller, cards.popleft())
-            if message.role == "user":
-                [view] = message_views([message])
-                yield Item(f"m-{message.id}", "user_message", {"message": view})
-            elif message.role != "tool":
-                yield from self._said(message)
+                yield self._card(cards.popleft())
+            yield from self._said(message)
             for position, call in enumerate(message.calls):
                 if (message.run_id, call["id"]) not in carded:
-                    result = results.get((message.id, call["id"]))
-                    values = {"call": call, "result": result, "waiting": self._waits(result)}
-                    yield Item(f"m-{message.id}-{position}", "tool_call", values)
-        yield from (_card(caller, approval) for approval in cards)
+                    yield from self._called(message, position, call)
+        yield from map(self._card, cards)
 
-    def ending(self, caller: Caller) -> Iterator[Item]:
+    def ending(self) -> Iterator[Item]:
         """What follows the messages, stored or still streaming."""
-        run = self.run
-        if run and run.status in ("running", "failed", "cancelled"):
-            values = {"thread_id": self.thread.id, "status": run.status, "error": run.error_message}
-            yield Item("run", "run_state", values)
-        for queued in threads.queue(caller.runtime, self.thread):
-            yield Item(f"q-{queued['runId']}", "queued", {"thread_id": self.thread.id, **queued})
+        runtime, thread, run = self.caller.runtime, self.thread, self.run
+        has_children = "children" in thread.state
+        if "questions" in runtime.features and (has_children or (run and not run.ended)):
+            from flask_agora.features import questions
 
-    def _waits(self, result: Part | None) -> bool:
-        return result is None and self.run is not None and self.run.status == "waiting"
+            for form in questions.pending(runtime, thread.id):
+                yield Item(f"f-{form['id']}", "question", {"form": form})
+        for child in self._detached() if has_children else ():
+            yield Item(f"s-{child.id}", "detached", {"name": child.agent, "run_id": child.id})
+        if run and run.status in ("running", "failed", "cancelled"):
+            values = {"thread_id": thread.id, "status": run.status, "error": run.error_message}
+            yield Item("run", "run_state", values)
+        for queued in threads.queue(runtime, thread):
+            values = {"thread_id": thread.id, "run_id": queued["runId"], "text": queued["message"]}
+            yield Item(f"q-{queued['runId']}", "queued", values)
+
+    def _card(self, approval: Approval) -> Item:
+        return Item(f"a-{approval.id}", "approval", {"card": card_view(self.caller, approval)})
 
     def _said(self, message: Message) -> Iterator[Item]:
-        *reasoning, view = message_views([message])
-        for each in reasoning:
-            yield Item(f"m-{each['id']}", "reasoning", {"text": each["content"]})
-        if id := message.metadata.get("approvalId"):
-            found = next((each for each in self.approvals if each.id == id), None)
-            known = {"result": found.result, "reason": found.reason} if found else {}
-            yield Item(f"m-{message.id}", "outcome", {"message": view, **known})
-        elif message.text:
-            is_answer = message.role == "assistant" and not message.calls
-            is_last = is_answer and self.run and self.run.status == "completed"
-            values = {
-                "thread_id": self.thread.id,
-                "message": view,
-                "can_rate": is_answer,
-                "can_regenerate": bool(is_last and self.run and self.run.id == message.run_id),
-            }
-            yield Item(f"m-{message.id}", "answer", values)
+        for view in message_views([message]):
+            id, metadata = f"m-{view['id']}", view.get("metadata", {})
+            if view["role"] == "user":
+                yield Item(id, "user_message", {"message": view})
+            elif view["role"] == "reasoning":
+                yield Item(id, "reasoning", {"text": view["content"]})
+            elif message.role == "note" and "approvalId" in metadata:
+                found = next((a for a in self.approvals if a.id == metadata["approvalId"]), None)
+                known = {"result": found.result, "reason": found.reason} if found else {}
+                yield Item(id, "outcome", {"message": view, **known})
+            elif message.role != "tool" and message.text:
+                yield Item(id, "answer", {"message": view, **self._offers(message)})
+            for position, shown in enumerate(metadata.get("ui", ())):
+                yield Item(f"{id}-ui{position}", "component", {"view": shown})
+
+    def _offers(self, message: Message) -> Json:
+        is_answer = message.role == "assistant" and not message.calls
+        run = self.run
+        ends_thread = run is not None and (run.id, run.status) == (message.run_id, "completed")
+        return {
+            "thread_id": self.thread.id,
+            "can_rate": is_answer,
+            "can_regenerate": is_answer and ends_thread,
+        }
+
+    def _called(self, message: Message, position: int, call: Part) -> Iterator[Item]:
+        id, result = f"m-{message.id}-{position}", self.results.get((message.id, call["id"]))
+        waiting = result is None and self.run is not None and self.run.status == "waiting"
+        if answers := result and _answers(call, result):
+            yield Item(id, "answers", answers)
+        elif result and result["metadata"].get("ui") and call["name"].startswith("show_"):
+            return  # The component is all there is to see.
+        elif not (waiting and call["name"] == "ask"):
+            yield Item(id, "tool_call", {"call": call, "result": result, "waiting": waiting})
+
+    def _detached(self) -> list[Run]:
+        thread, run = rows.threads.c, rows.runs.c
+        active = sa.select(thread.active_run_id).where(thread.root_id == self.thread.id)
+        with self.caller.runtime.store.read() as connection:
+            return rows.runs.where(connection, run.id.in_(active), run.background)
 
 
 def _latest_run(connection: sa.Connection, thread: Thread) -> Run | None:
@@ -117,16 +155,13 @@ def _latest_run(connection: sa.Connection, thread: Thread) -> Run | None:
     return next(iter(rows.runs.fetch(connection, query)), None)
 
 
-def _results(messages: list[Message]) -> dict[tuple[str, str], Part]:
-    """By the asking message too: a model may use one call id in many turns."""
-    found: dict[tuple[str, str], Part] = {}
-    asker = ""
-    for message in messages:
-        if message.calls:
-            asker = message.id
-        found |= {(asker, part["call_id"]): part for part in message.parts if "call_id" in part}
-    return found
-
-
-def _card(caller: Caller, approval: Approval) -> Item:
-    return Item(f"a-{approval.id}", "approval", {"card": card_view(caller, approval)})
+def _answers(call: Part, result: Part) -> Json | None:
+    """``None`` unless this is a form with its answers: a hook may have rewritten the result."""
+    if call["name"] != "ask" or result["error"]:
+        return None
+    try:
+        given = json.loads(result["text"])
+        asked = call["arguments"]["questions"]
+        return {"asked": asked, "given": dict(given["answers"]), "skipped": "skipped" in given}
+    except (ValueError, KeyError, TypeError):
+        return None
