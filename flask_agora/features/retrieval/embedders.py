@@ -42,7 +42,8 @@ class Embedder:
         """A vector of length one for each text."""
         numpy = require("numpy", "rag")
         vectors = numpy.array(list(self._call(texts, meter, query)), dtype="float32")
-        if vectors.ndim != 2 or len(vectors) != len(texts) or not numpy.isfinite(vectors).all():
+        is_table = vectors.ndim == 2 and len(vectors) == len(texts) and vectors.size
+        if not (is_table and numpy.isfinite(vectors).all()):
             raise ConfigurationError(
                 f"The embedder {self.name} must return one list of finite numbers for each text."
             )

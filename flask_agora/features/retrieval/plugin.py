@@ -26,7 +26,7 @@ from flask_agora.features.retrieval.scope import (
 )
 from flask_agora.globals import current_call
 from flask_agora.messages import Json, Message
-from flask_agora.runs import budget
+from flask_agora.runs import side_calls
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store.tables.knowledge import corpora, ingests
@@ -43,9 +43,7 @@ _ANY_CORPUS = sa.select(corpora.c.tenant).limit(1)
 
 def meter(runtime: Runtime, scope: Scope, run_id: str | None = None) -> Callable[[str, int], None]:
     def record(model: str, tokens: int) -> None:
-        spend = budget.Spend(model, Usage(input_tokens=tokens), "ok", "embedding")
-        with runtime.store.write() as connection:
-            budget.record(runtime, connection, scope, spend, run_id=run_id)
+        side_calls.record(runtime, scope, model, Usage(input_tokens=tokens), "embedding", run_id)
 
     return record
 
