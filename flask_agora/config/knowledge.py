@@ -42,6 +42,7 @@ class RetrievalSettings(Section):
     embedder_options: dict[str, Any] = Field(default_factory=dict)
     min_similarity: float | None = Field(default=None, ge=-1, le=1)
     reranker: RerankerName | RerankFunction | None = None
+    reranker_options: dict[str, Any] = Field(default_factory=dict)
     qdrant: dict[str, Any] | None = None
 
 

@@ -25,19 +25,15 @@ def version_of(connection: sa.Connection, key: str) -> int | None:
     return version
 
 
-def replace(connection: sa.Connection, document: Row, tags: list[str], new: Sequence[Row]) -> bool:
-    """Store this version of a document, unless a later one has landed. Needs the `lock`."""
+def put(connection: sa.Connection, document: Row, tags: list[str], new: Sequence[Row]) -> None:
+    """Store a document in place of any earlier version. Needs the `lock`."""
     key, tenant = document["key"], document["tenant"]
-    version = version_of(connection, key)
-    if version is not None and version >= document["version"]:
-        return False
-    old = [] if version is None else _delete(connection, key)
+    old = _delete(connection, key)
     link = {"tenant": tenant, "document": key}
     connection.execute(documents.insert(), document)
     connection.execute(document_tags.insert(), [{**link, "tag": tag} for tag in tags])
     connection.execute(passages.insert(), [{**link, **passage} for passage in new])
     _recount(connection, tenant, old, new)
-    return True
 
 
 def remove(connection: sa.Connection, tenant: str, key: str) -> None:
@@ -49,6 +45,8 @@ def _delete(connection: sa.Connection, key: str) -> list[Row]:
     own = passages.c.document == key
     old = connection.execute(sa.select(passages.c.terms, passages.c.words).where(own))
     rows: list[Row] = [dict(row) for row in old.mappings()]
+    if not rows:
+        return rows
     connection.execute(passages.delete().where(own))
     connection.execute(document_tags.delete().where(document_tags.c.document == key))
     connection.execute(documents.delete().where(documents.c.key == key))

@@ -1,9 +1,8 @@
 """Embedders and rerankers: a local ONNX model, an OpenAI-compatible endpoint, or a function."""
 
 import functools
-import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from flask_agora.config.knowledge import EmbedFunction, RerankFunction
@@ -22,14 +21,13 @@ BATCH = 32
 Meter = Callable[[str, int], None]
 """Told the model and the tokens of each call that costs money."""
 
-_loading = threading.Lock()
-
 
 class Embedder:
     def __init__(self, choice: str | EmbedFunction, options: dict[str, Any]) -> None:
         self._choice = choice
         self._options = options
-        self._clients: dict[int, Any] = {}
+        self._loading = threading.Lock()
+        self._client: Any = None
         if isinstance(choice, str):
             self.name = f"local:{LOCAL_EMBEDDER}" if choice == "local" else choice
         else:
@@ -55,10 +53,8 @@ class Embedder:
         if not isinstance(self._choice, str):
             return self._choice(texts)
         kind, _, model = self.name.partition(":")
-        with _loading:
-            if (pid := os.getpid()) not in self._clients:
-                self._clients[pid] = self._load(kind, model)
-        client = self._clients[pid]
+        with self._loading:
+            client = self._client = self._client or self._load(kind, model)
         if kind == "local":
             embed = client.query_embed if query else client.passage_embed
             return off_the_hub(lambda: list(embed(texts)))
@@ -73,23 +69,27 @@ class Embedder:
         return _fastembed().TextEmbedding(model, **self._options)
 
 
-def rerank(choice: str | RerankFunction, query: str, texts: list[str]) -> list[float]:
-    """A score for each text; higher is better."""
-    scores: Sequence[float]
-    if isinstance(choice, str):
-        with _loading:
-            model = _cross_encoder(choice.partition(":")[2] or LOCAL_RERANKER, os.getpid())
-        scores = off_the_hub(lambda: list(model.rerank(query, texts)))
-    else:
-        scores = list(choice(query, texts))
-    if len(scores) != len(texts):
-        raise ConfigurationError("The reranker must return one score for each text.")
-    return [float(score) for score in scores]
+class Reranker:
+    def __init__(self, choice: str | RerankFunction, options: dict[str, Any]) -> None:
+        self._choice = choice
+        self._options = options
+        self._loading = threading.Lock()
+        self._model: Any = None
 
-
-@functools.cache
-def _cross_encoder(model: str, pid: int) -> Any:
-    return require("fastembed.rerank.cross_encoder", "local-models").TextCrossEncoder(model)
+    def scores(self, query: str, texts: list[str]) -> list[float]:
+        """One for each text; higher is better."""
+        if isinstance(self._choice, str):
+            with self._loading:
+                if self._model is None:
+                    library = require("fastembed.rerank.cross_encoder", "local-models")
+                    name = self._choice.partition(":")[2] or LOCAL_RERANKER
+                    self._model = library.TextCrossEncoder(name, **self._options)
+            scores = off_the_hub(lambda: list(self._model.rerank(query, texts)))
+        else:
+            scores = list(self._choice(query, texts))
+        if len(scores) != len(texts):
+            raise ConfigurationError("The reranker must return one score for each text.")
+        return [float(score) for score in scores]
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from flask_agora.config.knowledge import RetrievalSettings
 from flask_agora.errors import ConfigurationError
 from flask_agora.features.retrieval import corpus, keywords
-from flask_agora.features.retrieval.embedders import BATCH, Embedder, Meter
+from flask_agora.features.retrieval.embedders import BATCH, Embedder, Meter, Reranker
 from flask_agora.features.retrieval.parsers import Section
 from flask_agora.features.retrieval.scope import digest, tags_of
 from flask_agora.features.retrieval.vectors import VectorStore, Version
@@ -23,6 +23,7 @@ from flask_agora.store.tables import knowledge as tables
 
 _QDRANT_PLACE = ("location", "url", "host", "path", "collection")
 
+Progress = Callable[[], object]
 Guard = Callable[[sa.Connection], bool]
 """Asked inside the transaction whether a write is still wanted."""
 
@@ -34,6 +35,9 @@ class Index:
         self.analyzer = Analyzer(settings.language)
         self.embedder: Embedder | None = None
         self.vectors: VectorStore | None = None
+        self.reranker: Reranker | None = None
+        if settings.reranker:
+            self.reranker = Reranker(settings.reranker, settings.reranker_options)
         recipe = [settings.language]
         if settings.embedder:
             self.embedder = Embedder(settings.embedder, settings.embedder_options)
@@ -49,9 +53,9 @@ class Index:
         meter: Meter,
         *,
         guard: Guard | None = None,
-        progress: Callable[[], object] | None = None,
-    ) -> bool:
-        """Put a document in place of its earlier version. False if a later one got there first.
+        progress: Progress = lambda: None,
+    ) -> None:
+        """Put a document in place of its earlier version, unless a later one gets there first.
 
         The vectors go first, under new ids. Nothing finds them until the passages commit.
         """
@@ -65,23 +69,18 @@ class Index:
         )
         texts = [_in_context(document["title"], section) for section in sections]
         rows = [self._row(tenant, *pair) for pair in zip(sections, texts, strict=True)]
-        for start in range(0, len(rows), BATCH) if self.embedder else ():
-            batch = slice(start, start + BATCH)
-            self._embed(version, [row["id"] for row in rows[batch]], texts[batch], meter)
-            if progress:
-                progress()
+        self._embed(version, [row["id"] for row in rows], texts, meter, progress)
 
         with self.store.write() as connection:
             corpus.lock(connection, tenant)
-            landed = (guard is None or guard(connection)) and corpus.replace(
-                connection, {**document, "recipe": self.recipe}, version.tags, rows
-            )
-            live = version.number if landed else corpus.version_of(connection, key)
-        if self.vectors and landed:
+            live = corpus.version_of(connection, key)
+            landed = (guard is None or guard(connection)) and (live or 0) < version.number
+            if landed:
+                corpus.put(connection, {**document, "recipe": self.recipe}, version.tags, rows)
+        if self.vectors and landed and live:
             self.vectors.drop(tenant, key, 0, version.number - 1)
-        elif self.vectors and live != version.number:
+        elif self.vectors and not landed and live != version.number:
             self.vectors.drop(tenant, key, version.number, version.number)
-        return landed
 
     def remove(self, tenant: str, key: str) -> bool:
         """Whether there was such a document, be it only waiting for its job."""
@@ -107,10 +106,20 @@ class Index:
             "text": section.text,
         }
 
-    def _embed(self, version: Version, ids: list[str], texts: list[str], meter: Meter) -> None:
-        if self.embedder and self.vectors:
-            vectors = self.embedder.embed(texts, meter)
-            self.vectors.put(self.embedder.space(vectors), version, ids, vectors)
+    def _embed(
+        self, version: Version, ids: list[str], texts: list[str], meter: Meter, progress: Progress
+    ) -> None:
+        """All are made before any is stored, so an embedder that fails leaves none behind."""
+        if not (self.embedder and self.vectors):
+            return
+        batches = []
+        for start in range(0, len(texts), BATCH):
+            batch = slice(start, start + BATCH)
+            batches.append((ids[batch], self.embedder.embed(texts[batch], meter)))
+            progress()
+        for some, vectors in batches:
+            self.vectors.put(self.embedder.space(vectors), version, some, vectors)
+            progress()
 
 
 def _in_context(title: str | None, section: Section) -> str:

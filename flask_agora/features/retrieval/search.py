@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from flask_agora.errors import AgoraError
 from flask_agora.features.retrieval import keywords
-from flask_agora.features.retrieval.embedders import Meter, rerank
+from flask_agora.features.retrieval.embedders import Meter
 from flask_agora.features.retrieval.index import Index
 from flask_agora.features.retrieval.passages import Passage
 from flask_agora.features.retrieval.scope import Scope, public_tenant
@@ -45,11 +45,11 @@ def search(index: Index, scope: Scope, query: str, top_k: int, meter: Meter) -> 
     query = clean(query).strip()
     if not query or not all(scope.tags):
         return []
-    reranker = index.settings.reranker
+    reranker = index.reranker
     found = _find(index, scope, query, max(top_k, DEPTH) if reranker else top_k, meter)
     if reranker and found:
         texts = [f"{passage.heading or ''}\n{passage.text}".strip() for passage in found]
-        scores = zip(found, rerank(reranker, query, texts), strict=True)
+        scores = zip(found, reranker.scores(query, texts), strict=True)
         found = [dataclasses.replace(passage, score=score) for passage, score in scores]
         found.sort(key=lambda passage: -passage.score)
     return found[:top_k]

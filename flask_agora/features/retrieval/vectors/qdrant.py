@@ -1,6 +1,5 @@
 """Vectors in Qdrant: a collection for each space, with the tenant as an indexed payload."""
 
-import os
 import threading
 import uuid
 from collections.abc import Iterator, Mapping
@@ -21,7 +20,7 @@ class QdrantVectors:
         self._local = "path" in options or options.get("location") == ":memory:"
         # The client's local mode is not thread-safe.
         self._lock = threading.Lock() if self._local else nullcontext()
-        self._clients: dict[int, Any] = {}
+        self._connected: Any = None
         self._known: set[str] = set()
         self._library = require("qdrant_client", "qdrant")
         self._types = self._library.models
@@ -97,7 +96,6 @@ class QdrantVectors:
     @contextmanager
     def _client(self) -> Iterator[Any]:
         with self._lock:
-            pid = os.getpid()
-            if pid not in self._clients:
-                self._clients[pid] = self._library.QdrantClient(**self._options)
-            yield self._clients[pid]
+            if self._connected is None:
+                self._connected = self._library.QdrantClient(**self._options)
+            yield self._connected

@@ -4,7 +4,6 @@ The file is opened with APSW, since many builds of Python's own sqlite3 cannot l
 """
 
 import json
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -47,7 +46,7 @@ class SqliteVectors:
     def __init__(self, path: str) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._connections: dict[int, Any] = {}
+        self._connection: Any = None
 
     def put(self, space: str, version: Version, ids: list[str], vectors: Vectors) -> None:
         owner = (version.tenant, version.document, version.number)
@@ -87,15 +86,14 @@ class SqliteVectors:
     @contextmanager
     def _connect(self) -> Iterator[Any]:
         with self._lock:
-            pid = os.getpid()  # A connection must not be used across a fork.
-            if pid not in self._connections:
+            if self._connection is None:
                 connection = require("apsw", "rag").Connection(self._path)
                 connection.enable_load_extension(True)
                 connection.load_extension(require("sqlite_vec", "rag").loadable_path())
                 connection.set_busy_handler(_wait)
                 connection.execute(_SCHEMA).fetchall()
-                self._connections[pid] = connection
-            yield self._connections[pid]
+                self._connection = connection
+            yield self._connection
 
 
 def _wait(attempts: int) -> bool:
