@@ -1,0 +1,141 @@
+"""The read-model under ``/governance``."""
+
+from flask import Response
+
+from flask_agora.console import audit_log, health, listings, money, totals, traces
+from flask_agora.console.queries import (
+    ApprovalFilter,
+    AuditExport,
+    AuditFilter,
+    BudgetFilter,
+    CallFilter,
+    Listing,
+    Ranking,
+    RunFilter,
+    Span,
+    Transcript,
+)
+from flask_agora.console.reading import reading
+from flask_agora.messages import Json
+from flask_agora.web.routing import Caller, Routes
+
+routes = Routes(access="governance")
+
+
+@routes.get("/governance/spend/model", query=Span)
+def governance_spend_by_model(caller: Caller, query: Span) -> Json:
+    """Requests, tokens and cost of each model, the dearest first, and their total."""
+    with reading(caller, query) as now:
+        return totals.spend_by_model(now, query)
+
+
+@routes.get("/governance/spend/actor", query=Ranking)
+def governance_spend_by_actor(caller: Caller, query: Ranking) -> Json:
+    """Requests, tokens and cost of each actor, the dearest first."""
+    with reading(caller, query) as now:
+        return totals.top_spenders(now, "actor", query)
+
+
+@routes.get("/governance/spend/tenant", query=Ranking)
+def governance_spend_by_tenant(caller: Caller, query: Ranking) -> Json:
+    """Requests, tokens and cost of each tenant, the dearest first."""
+    with reading(caller, query) as now:
+        return totals.top_spenders(now, "tenant", query)
+
+
+@routes.get("/governance/usage/trend", query=Span)
+def governance_usage_trend(caller: Caller, query: Span) -> Json:
+    """Requests, tokens and cost of each day that had any."""
+    with reading(caller, query) as now:
+        return {"items": totals.usage_trend(now, query), "nextCursor": None}
+
+
+@routes.get("/governance/tools/stats", query=Span)
+def governance_tool_stats(caller: Caller, query: Span) -> Json:
+    """How often each tool was called, with what outcomes, and how long it took."""
+    with reading(caller, query) as now:
+        return {"items": totals.tool_stats(now, query), "nextCursor": None}
+
+
+@routes.get("/governance/reliability", query=Span)
+def governance_reliability(caller: Caller, query: Span) -> Json:
+    """The outcomes of runs: in all, by agent, by error and by day."""
+    with reading(caller, query) as now:
+        return totals.reliability(now, query)
+
+
+@routes.get("/governance/runs", query=RunFilter)
+def governance_runs(caller: Caller, query: RunFilter) -> Json:
+    """Runs, the newest first."""
+    with reading(caller, query) as now:
+        return listings.runs(now, query)
+
+
+@routes.get("/governance/runs/<id>")
+def governance_run(caller: Caller, id: str) -> Json:
+    """A run with its messages, calls, approvals, sub-agent runs and ledger rows."""
+    with reading(caller) as now:
+        return traces.run_detail(now, id)[0]
+
+
+@routes.get("/governance/threads/recent", query=Listing)
+def governance_threads(caller: Caller, query: Listing) -> Json:
+    """Threads, the most recently used first. Deleted ones are included."""
+    with reading(caller, query) as now:
+        return listings.threads(now, query)
+
+
+@routes.get("/governance/threads/<id>", query=Transcript)
+def governance_thread(caller: Caller, id: str, query: Transcript) -> Json:
+    """A thread and a page of its messages."""
+    with reading(caller) as now:
+        return traces.thread_detail(now, id, query)
+
+
+@routes.get("/governance/tool-calls/recent", query=CallFilter)
+def governance_calls(caller: Caller, query: CallFilter) -> Json:
+    """Tool calls, the newest first."""
+    with reading(caller, query) as now:
+        return listings.calls(now, query)
+
+
+@routes.get("/governance/approvals", query=ApprovalFilter)
+def governance_approvals(caller: Caller, query: ApprovalFilter) -> Json:
+    """Approvals in any state, the newest first."""
+    with reading(caller, query) as now:
+        return listings.approvals(now, query)
+
+
+@routes.get("/governance/approvals/pending", query=Listing)
+def governance_pending_approvals(caller: Caller, query: Listing) -> Json:
+    """Approvals that wait for a decision, the oldest first."""
+    pending = ApprovalFilter(
+        **query.model_dump(by_alias=True, exclude_unset=True), status="pending"
+    )
+    with reading(caller, query) as now:
+        return listings.approvals(now, pending)
+
+
+@routes.get("/governance/budgets", query=BudgetFilter)
+def governance_budgets(caller: Caller, query: BudgetFilter) -> Json:
+    """The day and month of this month's spenders, the dearest first, and of shared budgets."""
+    with reading(caller, query) as now:
+        return money.accounts(now, query)
+
+
+@routes.get("/governance/audit", query=AuditFilter)
+def governance_audit(caller: Caller, query: AuditFilter) -> Json:
+    """The audit log, the newest first."""
+    return audit_log.entries(caller, query)
+
+
+@routes.get("/governance/audit/export", query=AuditExport)
+def governance_audit_export(caller: Caller, query: AuditExport) -> Response:
+    """All the entries that match, the oldest first, as CSV or JSON Lines."""
+    return audit_log.download(caller, query)
+
+
+@routes.get("/governance/health")
+def governance_health(caller: Caller) -> Json:
+    """Work in progress, and the state of the sweeper, the queue and its workers."""
+    return health.report(caller)

@@ -1,0 +1,44 @@
+"""The audit log, as a page of entries or as a file."""
+
+from operator import itemgetter
+
+from flask import Response
+
+from flask_agora.console.queries import AuditExport, AuditFilter
+from flask_agora.console.reading import tenant_of
+from flask_agora.messages import Json
+from flask_agora.runs import audit
+from flask_agora.web.bodies import page_of
+from flask_agora.web.routing import Caller
+
+_CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
+
+
+def _filter(caller: Caller, query: AuditFilter) -> audit.Filter:
+    return audit.Filter(
+        tenant=tenant_of(caller, query.tenant),
+        since=query.since,
+        until=query.until,
+        **query.model_dump(include={"event", "subject", "tool", "actor"}),
+    )
+
+
+def entries(caller: Caller, query: AuditFilter) -> Json:
+    size = query.size(caller.runtime.settings.limits)
+    found = audit.entries(caller.runtime, _filter(caller, query), query.cursor, size + 1)
+    return page_of(found, size, dict, itemgetter("id"))
+
+
+def download(caller: Caller, query: AuditExport) -> Response:
+    wanted, facts = _filter(caller, query), {"format": query.format}
+    with caller.runtime.store.write() as connection:
+        audit.record(
+            connection, "audit.exported", tenant=wanted.tenant, actor=caller.actor, facts=facts
+        )
+    headers = {
+        "Content-Disposition": f'attachment; filename="audit.{query.format}"',
+        "Cache-Control": "no-store",
+        "X-Content-Type-Options": "nosniff",
+    }
+    lines = audit.export(caller.runtime, wanted, query.format)
+    return Response(lines, headers=headers, content_type=_CONTENT_TYPES[query.format])

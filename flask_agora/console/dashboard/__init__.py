@@ -1,0 +1,5 @@
+"""The console's pages. They draw what the read-model answers."""
+
+from flask_agora.console.dashboard import activity, approvals, controls, usage
+
+ROUTES = [*usage.routes, *approvals.routes, *activity.routes, *controls.routes]

@@ -1,0 +1,52 @@
+"""Runs, threads and tool calls."""
+
+from flask import Response
+
+from flask_agora.console import listings, traces
+from flask_agora.console.dashboard import drawing
+from flask_agora.console.dashboard.frame import Pages, show
+from flask_agora.console.queries import CallFilter, Listing, RunFilter, Transcript
+from flask_agora.console.reading import reading
+from flask_agora.web.routing import Caller
+
+routes = Pages()
+
+
+@routes.page("/runs", query=RunFilter)
+def dashboard_runs(caller: Caller, query: RunFilter) -> Response:
+    """Runs, with filters."""
+    with reading(caller, query) as now:
+        runs = listings.runs(now, query)
+    return show(caller, "runs", runs=runs, agents=list(caller.runtime.declarations.agents))
+
+
+@routes.page("/runs/<id>")
+def dashboard_run(caller: Caller, id: str) -> Response:
+    """A run's trace and messages."""
+    with reading(caller) as now:
+        detail, span = traces.run_detail(now, id)
+    return show(caller, "run", bars=drawing.waterfall(span), **detail)
+
+
+@routes.page("/threads", query=Listing)
+def dashboard_threads(caller: Caller, query: Listing) -> Response:
+    """Threads, the most recently used first."""
+    with reading(caller, query) as now:
+        threads = listings.threads(now, query)
+    return show(caller, "threads", threads=threads)
+
+
+@routes.page("/threads/<id>", query=Transcript)
+def dashboard_thread(caller: Caller, id: str, query: Transcript) -> Response:
+    """A thread's messages."""
+    with reading(caller) as now:
+        detail = traces.thread_detail(now, id, query)
+    return show(caller, "thread", **detail)
+
+
+@routes.page("/calls", query=CallFilter)
+def dashboard_calls(caller: Caller, query: CallFilter) -> Response:
+    """Tool calls, with filters."""
+    with reading(caller, query) as now:
+        calls = listings.calls(now, query)
+    return show(caller, "calls", calls=calls, tools=list(caller.runtime.declarations.tools))

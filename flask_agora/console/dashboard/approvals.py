@@ -1,0 +1,91 @@
+"""The live inbox, outcomes to settle, and the history of approvals."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from flask import Response, request
+
+from flask_agora.console import audit_log, listings, views
+from flask_agora.console.dashboard.frame import Pages, fragment, show
+from flask_agora.console.queries import ApprovalFilter, AuditFilter
+from flask_agora.console.reading import Reading, reading
+from flask_agora.messages import Json, clean
+from flask_agora.records import Approval
+from flask_agora.store import rows
+from flask_agora.web.bodies import page_of
+from flask_agora.web.pages.approvals import card_view
+from flask_agora.web.routing import Caller
+
+Seen = tuple[Approval, Json]
+
+_MOST_CARDS = 50
+
+routes = Pages()
+
+
+def _seen(now: Reading, found: Sequence[Approval]) -> list[Seen]:
+    return [(approval, views.approval(now, approval)) for approval in found]
+
+
+def _cards(caller: Caller, seen: list[Seen]) -> list[Json]:
+    """After the reading, which gives the labels: this asks the host who may decide."""
+    return [
+        view | card_view(caller, approval) | {"requesterName": view["actorLabel"]}
+        for approval, view in seen
+    ]
+
+
+@routes.page("/approvals", query=ApprovalFilter)
+def dashboard_approvals(caller: Caller, query: ApprovalFilter) -> Response:
+    """Cards to decide, oldest first."""
+    return _cards_page(caller, query, "pending")
+
+
+@routes.page("/approvals/unknown", query=ApprovalFilter)
+def dashboard_unknown(caller: Caller, query: ApprovalFilter) -> Response:
+    """Cards of the actions whose outcome an operator must settle."""
+    return _cards_page(caller, query, "unknown")
+
+
+def _cards_page(caller: Caller, query: ApprovalFilter, status: str) -> Response:
+    with reading(caller, query) as now:
+        found, size = listings.find_approvals(now, query.model_copy(update={"status": status}))
+        seen = _seen(now, found[:size])
+    cursor = page_of(found, size, lambda _: {}, attrgetter("id"))["nextCursor"]
+    return show(caller, f"approvals_{status}", cards=_cards(caller, seen), nextCursor=cursor)
+
+
+@routes.get("/dashboard/approvals/changes", query=ApprovalFilter)
+def dashboard_approval_changes(caller: Caller, query: ApprovalFilter) -> Response:
+    """The cards that are new or have changed. The others are left alone, with what is typed."""
+    marks = request.args.getlist("shown")[:_MOST_CARDS]
+    shown = dict(clean(mark).partition(".")[::2] for mark in marks)
+    column = rows.approvals.c
+    with reading(caller, query) as now:
+        known = rows.approvals.where(now.connection, column.id.in_(shown))
+        known = [each for each in known if now.may_see(each)]
+        pending, _ = listings.find_approvals(now, query.model_copy(update={"status": "pending"}))
+        new = [each for each in pending if each.id not in shown][: _MOST_CARDS - len(shown)]
+        seen = _seen(now, [*known, *new])
+    cards = _cards(caller, seen)
+    changed = [card for card in cards[: len(known)] if card["revision"] != shown[card["id"]]]
+    gone = shown.keys() - {each.id for each in known}
+    context = {"changed": changed, "added": cards[len(known) :], "gone": gone}
+    return fragment(caller, "approval_changes", **context)
+
+
+@routes.page("/approvals/history", query=ApprovalFilter)
+def dashboard_history(caller: Caller, query: ApprovalFilter) -> Response:
+    """Approvals in any state, the newest first."""
+    with reading(caller, query) as now:
+        approvals = listings.approvals(now, query)
+    return show(caller, "approvals_history", approvals=approvals)
+
+
+@routes.page("/approvals/<id>")
+def dashboard_approval(caller: Caller, id: str) -> Response:
+    """One approval, with its trail in the audit log."""
+    with reading(caller) as now:
+        seen = _seen(now, [now.get(rows.approvals, id, "approval")])
+    trail = audit_log.entries(caller, AuditFilter.model_validate({"subject": id}))["items"]
+    return show(caller, "approval", card=_cards(caller, seen)[0], trail=trail[::-1])

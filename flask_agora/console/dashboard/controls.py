@@ -1,0 +1,61 @@
+"""Tools and their pause switches, budgets, prices, the audit log and health."""
+
+from collections import Counter
+
+from flask import Response
+
+from flask_agora.console import audit_log, health, money, totals
+from flask_agora.console.controls import governance_prices
+from flask_agora.console.dashboard.frame import Pages, show
+from flask_agora.console.dashboard.usage import bounded, period
+from flask_agora.console.queries import AuditFilter, BudgetFilter, Span
+from flask_agora.console.reading import reading, tenant_of
+from flask_agora.runs import pauses
+from flask_agora.web.routing import Caller
+
+routes = Pages()
+
+
+@routes.page("/tools", query=Span)
+def dashboard_tools(caller: Caller, query: Span) -> Response:
+    """Each tool's statistics, and the pause switches."""
+    span, first, last = bounded(query)
+    declared = caller.runtime.declarations
+    with reading(caller, span) as now:
+        stats = {each["toolName"]: each for each in totals.tool_stats(now, span)}
+    unused = [totals.tool_view(name, Counter()) for name in declared.tools if name not in stats]
+    return show(
+        caller,
+        "tools",
+        period=period(first, last),
+        stats=[*stats.values(), *unused],
+        declared=declared.tools,
+        agents=list(declared.agents),
+        pauses=pauses.listing(caller.runtime, tenant_of(caller)),
+    )
+
+
+@routes.page("/budgets", query=BudgetFilter)
+def dashboard_budgets(caller: Caller, query: BudgetFilter) -> Response:
+    """How much of each budget is used."""
+    with reading(caller, query) as now:
+        accounts = money.accounts(now, query)
+    return show(caller, "budgets", accounts=accounts, warn_at=caller.runtime.settings.quota.warn_at)
+
+
+@routes.page("/pricing")
+def dashboard_pricing(caller: Caller) -> Response:
+    """The price editor."""
+    return show(caller, "pricing", prices=governance_prices(caller))
+
+
+@routes.page("/audit", query=AuditFilter)
+def dashboard_audit(caller: Caller, query: AuditFilter) -> Response:
+    """The audit log, with filters."""
+    return show(caller, "audit", entries=audit_log.entries(caller, query))
+
+
+@routes.page("/health")
+def dashboard_health(caller: Caller) -> Response:
+    """Work in progress, the sweeper and the workers."""
+    return show(caller, "health", health=health.report(caller))

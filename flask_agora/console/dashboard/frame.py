@@ -1,0 +1,79 @@
+"""What every page shares: the extra gate, the off switch, and links to the others."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from flask import Response, request, url_for
+
+from flask_agora.actors import ALL_TENANTS
+from flask_agora.console.queries import NO_TENANT
+from flask_agora.errors import Refusal
+from flask_agora.web.pages.rendering import html_response, page, refusal_page, render
+from flask_agora.web.routing import Caller, F, Route, Routes
+
+log = logging.getLogger(__name__)
+
+
+class Pages(Routes):
+    """Routes that ``AGORA_DASHBOARD`` switches off, and that ``dashboard_authorize`` guards."""
+
+    def __init__(self) -> None:
+        super().__init__(access="governance", when=lambda settings: settings.dashboard)
+
+    def append(self, route: Route) -> None:
+        super().append(dataclasses.replace(route, view=_gated(route.view)))
+
+    def page(self, rule: str, **options: Any) -> Callable[[F], F]:
+        return self.get(f"/dashboard{rule}", page=True, refuse=refusal_page, **options)
+
+
+def _gated(view: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(view)
+    def gated(caller: Caller, **values: Any) -> Any:
+        authorize = caller.runtime.declarations.callback.get("dashboard_authorize")
+        try:
+            allowed = authorize is None or authorize(caller.actor)
+        except Exception:
+            log.exception("dashboard_authorize failed, so it refuses.")
+            allowed = False
+        if not allowed:
+            raise Refusal(403, "forbidden", "You may not use the console.")
+        return view(caller, **values)
+
+    return gated
+
+
+def show(caller: Caller, name: str, /, **context: Any) -> Response:
+    return page(caller, f"console/{name}.html", **_shared(caller), **context)
+
+
+def fragment(caller: Caller, name: str, /, **context: Any) -> Response:
+    return html_response(render(f"console/{name}.html", **_shared(caller), **context))
+
+
+def _shared(caller: Caller) -> dict[str, Any]:
+    every_tenant = caller.governs is ALL_TENANTS
+    return {
+        "every_tenant": every_tenant,
+        "mixes_tenants": every_tenant and not request.args.get("tenant"),
+        "no_tenant": NO_TENANT,
+        "link": link,
+        "here": here,
+    }
+
+
+def link(name: str, /, **values: Any) -> str:
+    """The address of another page, for the same tenant."""
+    return url_for(f"agora.{name}", **{"tenant": request.args.get("tenant") or None, **values})
+
+
+def here(name: str | None = None, /, **changes: Any) -> str:
+    """This page's filters, some of them changed, on this or another route's first page."""
+    # Only known names go on, since `url_for` gives a meaning to others, such as `_scheme`.
+    known = ("tenant", "from", "to", "actor", "agent", "tool", "status", "event", "subject")
+    kept: dict[str, Any] = {key: request.args.get(key) or None for key in known}
+    endpoint = f"agora.{name}" if name else request.endpoint or ""
+    return url_for(endpoint, **kept | (request.view_args or {}) | changes)

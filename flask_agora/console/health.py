@@ -1,0 +1,85 @@
+"""Whether work is getting done: by web processes, by workers and by the sweeper."""
+
+import calendar
+import logging
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_agora.console.money import runs_the_deployment
+from flask_agora.console.reading import Reading, reading, unindexed
+from flask_agora.events import iso
+from flask_agora.features.rollups import uncounted
+from flask_agora.messages import Json
+from flask_agora.runs.runtime import Runtime
+from flask_agora.store import rows
+from flask_agora.store.tables.money import ledger
+from flask_agora.web.routing import Caller
+
+log = logging.getLogger(__name__)
+
+_r, _a = rows.runs.c, rows.approvals.c
+_SWEEP_IS_LATE = 120
+
+
+def report(caller: Caller) -> Json:
+    with reading(caller) as now:
+        work, whole = _work(now), runs_the_deployment(now)
+    return work | _jobs(caller.runtime, in_detail=whole)
+
+
+def _work(reading: Reading) -> Json:
+    connection, now = reading.connection, time.time()
+
+    def count(table: sa.Table, statuses: tuple[str, ...], *conditions: Any) -> dict[str, int]:
+        query = sa.select(table.c.status, sa.func.count()).group_by(table.c.status)
+        found = dict(connection.execute(query.where(*conditions)).all())
+        return {status: found.get(status, 0) for status in statuses}
+
+    our_runs = reading.within(unindexed(_r.tenant))
+    # A run keeps this mark for as long as it has not ended.
+    live = uncounted(rows.runs.table), our_runs
+    runs = count(rows.runs.table, ("queued", "running", "waiting"), *live)
+    lapsed = sa.select(sa.func.count()).where(*live, unindexed(_r.lease_until) < now)
+    unsettled = ("approved", "executing", "unknown")
+    of_actions = reading.within(_a.tenant), _a.status.in_(unsettled)
+    first = sa.select(ledger.c.id).where(uncounted(ledger), reading.within(ledger.c.tenant))
+    oldest = connection.scalar(first.order_by(ledger.c.id).limit(1))
+    # A correction is dated like the call that it corrects, but its id begins with the true time.
+    behind = oldest is not None and int(oldest[:13], 16) / 1e6 < now - _SWEEP_IS_LATE
+    return {
+        "runs": runs | {"lapsed": connection.scalar(lapsed)},
+        "actions": count(rows.approvals.table, unsettled, *of_actions),
+        "sweeper": "off" if reading.runtime.eager else "late" if behind else "ok",
+    }
+
+
+def _jobs(runtime: Runtime, *, in_detail: bool) -> Json:
+    """The queue and its workers serve every tenant, so one tenant learns only that they work."""
+    if runtime.redis is None:
+        return {"jobs": "threads", "queue": None}
+    from redis import RedisError
+    from rq import Worker
+
+    try:
+        queue = runtime.jobs.queue()
+        workers = [_worker_view(worker) for worker in Worker.all(queue=queue)]
+        detail = {"name": queue.name, "waiting": queue.count, "workers": workers}
+    except RedisError as error:
+        log.warning("Redis did not answer: %r", error)
+        return {"jobs": "unreachable", "queue": None}
+    return {"jobs": "ok" if workers else "no_worker", "queue": detail if in_detail else None}
+
+
+def _worker_view(worker: Any) -> Json:
+    beat = worker.last_heartbeat
+    return {
+        "name": worker.name,
+        "host": worker.hostname,
+        "state": worker.get_state(),
+        "succeeded": worker.successful_job_count,
+        "failed": worker.failed_job_count,
+        # Older versions of RQ give UTC without saying so.
+        "lastHeartbeat": beat and iso(calendar.timegm(beat.utctimetuple())),
+    }

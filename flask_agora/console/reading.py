@@ -1,0 +1,117 @@
+"""One look at the store: at one moment, within one tenant's rows, with actors named at the end."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_agora.actors import ALL_TENANTS, ANONYMOUS_PREFIX, Actor, AllTenants
+from flask_agora.console.queries import NO_TENANT, Scoped
+from flask_agora.errors import not_found
+from flask_agora.features.rollups import Source, Totals, add_up, uncounted
+from flask_agora.messages import Json
+from flask_agora.records import Record, Run, Thread
+from flask_agora.runs import audit
+from flask_agora.runs.runtime import Runtime
+from flask_agora.store.rows import R, Rows
+from flask_agora.web.routing import Caller
+
+log = logging.getLogger(__name__)
+
+
+class Reading:
+    def __init__(
+        self, runtime: Runtime, connection: sa.Connection, tenant: str | AllTenants
+    ) -> None:
+        self.runtime, self.connection, self.tenant = runtime, connection, tenant
+        self._tails: dict[Source, Totals] = {}
+        self._viewed: Json | None = None
+        self._unlabelled: list[tuple[Json, str]] = []
+
+    def within(self, column: Any) -> sa.ColumnElement[bool]:
+        return sa.true() if self.tenant is ALL_TENANTS else column == self.tenant
+
+    def may_see(self, record: Record) -> bool:
+        return self.tenant in (ALL_TENANTS, record.tenant)
+
+    def get(self, rows: Rows[R], id: str, what: str) -> R:
+        record = rows.get(self.connection, id)
+        if record is None or not self.may_see(record):
+            raise not_found(what)
+        return record
+
+    def tail(self, source: Source) -> Totals:
+        """What the rows that no sweep has counted yet add to the rollups."""
+        if source not in self._tails:
+            table = source.table
+            conditions = uncounted(table), self.within(unindexed(table.c.tenant))
+            self._tails[source] = add_up(self.connection, source, *conditions)
+        return self._tails[source]
+
+    def labelled(self, view: Json, *keys: str) -> Json:
+        """When the reading ends, each key's actor in ``view["tenant"]`` gets ``<key>Label``."""
+        for key in keys:
+            view[f"{key}Label"] = None
+            if view[key] and not view[key].startswith(ANONYMOUS_PREFIX):
+                self._unlabelled.append((view, key))
+        return view
+
+    def viewed(self, record: Run | Thread) -> None:
+        """When the reading ends, the audit log is told that the caller read this conversation."""
+        thread_id = (
+            record.root_thread_id if isinstance(record, Run) else record.root_id or record.id
+        )
+        self._viewed = {"subject": thread_id, **record.scope}
+
+    def finish(self, actor: Actor) -> None:
+        if self._viewed:
+            with self.runtime.store.write() as connection:
+                audit.record(connection, "transcript.viewed", actor=actor, **self._viewed)
+        self._fill_labels()
+
+    def _fill_labels(self) -> None:
+        directory = self.runtime.declarations.callback.get("actor_directory")
+        if directory is None or not self._unlabelled:
+            return
+        try:
+            wanted = {(view[key], view["tenant"]) for view, key in self._unlabelled}
+            found = directory([Actor(id, tenant=tenant) for id, tenant in wanted])
+            names = {(actor.id, actor.tenant): actor.name for actor in found}
+        except Exception:
+            log.exception("actor_directory failed, so ids are shown. It must return Actors.")
+            return
+        for view, key in self._unlabelled:
+            if name := names.get((view[key], view["tenant"])):
+                view[f"{key}Label"] = str(name)
+
+
+def unindexed(column: Any) -> Any:
+    """The same value, in a form that keeps a planner from choosing this column's index."""
+    return sa.func.coalesce(column, column, type_=column.type)
+
+
+def tenant_of(caller: Caller, asked: str | None = None) -> str | AllTenants:
+    assert caller.governs is not None
+    if not asked or asked == caller.governs:
+        return caller.governs
+    tenant = "" if asked == NO_TENANT else asked
+    if caller.governs not in (ALL_TENANTS, tenant):
+        raise not_found("tenant")
+    return tenant
+
+
+@contextmanager
+def reading(caller: Caller, query: Scoped | None = None) -> Iterator[Reading]:
+    """A snapshot, since a sweep between two statements would have rows seen twice or never."""
+    store = caller.runtime.store
+    tenant = tenant_of(caller, query.tenant if query else None)
+    with store.read() as connection:
+        if store.dialect == "sqlite":
+            connection.exec_driver_sql("BEGIN")
+        else:
+            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        current = Reading(caller.runtime, connection, tenant)
+        yield current
+    current.finish(caller.actor)

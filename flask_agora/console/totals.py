@@ -1,0 +1,212 @@
+"""Spend, usage, reliability and tool statistics, from the rollups and their uncounted tail."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_agora.actors import ALL_TENANTS
+from flask_agora.console.queries import Ranking, Span, month_of
+from flask_agora.console.reading import Reading
+from flask_agora.cost import to_usd
+from flask_agora.features.rollups import (
+    ALL_TIME,
+    CALLS,
+    ERASED,
+    EVERY_TENANT,
+    MEASURES,
+    RUNS,
+    SPEND,
+    Source,
+    Sums,
+    period_of,
+)
+from flask_agora.messages import Json
+from flask_agora.store.tables.console import rollups
+
+Periods = tuple[int, int]
+"""The first and the last."""
+Groups = defaultdict[Any, Sums]
+
+_c = rollups.c
+_SUMS = [sa.func.sum(_c[name]).label(name) for name in MEASURES]
+_NAMES_A_QUERY = 10_000
+
+
+def _days(span: Span) -> Periods:
+    return (
+        period_of(span.first) if span.first else 1970_01_01,
+        period_of(span.last) if span.last else 9999_12_31,
+    )
+
+
+def _fewest_periods(span: Span) -> Periods:
+    first, last = _days(span)
+    if not (span.first or span.last):
+        return ALL_TIME, ALL_TIME
+    if span.first and span.last and span.first.day == 1 and span.last == month_of(span.last)[1]:
+        return first // 100, last // 100
+    return first, last
+
+
+def _in(periods: Periods) -> sa.ColumnElement[bool]:
+    first, last = periods
+    return _c.period == first if first == last else _c.period.between(first, last)
+
+
+def _fetch(reading: Reading, query: sa.Select[Any]) -> Groups:
+    """The query gives the columns of a key, then `MEASURES`."""
+    groups: Groups = defaultdict(Counter)
+    for row in reading.connection.execute(query):
+        key, sums = row[: -len(MEASURES)], row[-len(MEASURES) :]
+        groups[key].update(dict(zip(MEASURES, map(int, sums), strict=True)))
+    return groups
+
+
+def _by(reading: Reading, source: Source, kind: str, periods: Periods, by: str) -> Groups:
+    """Totals by ``name`` or ``period``. Each also has its number of rows under each status."""
+    within = EVERY_TENANT if reading.tenant is ALL_TENANTS else reading.tenant
+    query = sa.select(_c[by], _c.status, *_SUMS).group_by(_c[by], _c.status)
+    found = _fetch(reading, query.where(_c.kind == kind, _c.within == within, _in(periods)))
+    for key, sums in reading.tail(source).items():
+        if (key.kind, key.within) == (kind, within) and periods[0] <= key.period <= periods[1]:
+            found[getattr(key, by), key.status].update(sums)
+    groups: Groups = defaultdict(Counter)
+    for (value, status), sums in sorted(found.items()):
+        groups[value].update({**sums, status: sums["number"]})
+    return groups
+
+
+def _total(groups: Iterable[Sums]) -> Sums:
+    total: Sums = Counter()
+    for sums in groups:
+        total.update(sums)
+    return total
+
+
+def _iso_day(period: int) -> str:
+    return f"{period // 10_000}-{period // 100 % 100:02}-{period % 100:02}"
+
+
+def _spend_view(sums: Sums) -> Json:
+    unknown = sums["unpriced"] and not sums["cost"]
+    return {
+        "requests": sums["number"],
+        "inputTokens": sums["input_tokens"],
+        "outputTokens": sums["output_tokens"],
+        "cacheReadTokens": sums["cache_read_tokens"],
+        "cacheWriteTokens": sums["cache_write_tokens"],
+        "totalTokens": sums["tokens"],
+        "costUsd": None if unknown else float(to_usd(sums["cost"])),
+        "unpricedRequests": sums["unpriced"],
+    }
+
+
+def _dearest_first(groups: Groups) -> list[tuple[Any, Sums]]:
+    def rank(group: tuple[Any, Sums]) -> tuple[int, int, Any]:
+        key, sums = group
+        return sums["cost"], sums["tokens"], key
+
+    return sorted(groups.items(), key=rank, reverse=True)
+
+
+def spend_by_model(reading: Reading, span: Span) -> Json:
+    groups = _by(reading, SPEND, "model", _fewest_periods(span), "name")
+    items = [
+        {"modelId": model, **_spend_view(sums), "failedRequests": sums["failed"] + sums["lost"]}
+        for model, sums in _dearest_first(groups)
+    ]
+    return {"items": items, "nextCursor": None, "total": _spend_view(_total(groups.values()))}
+
+
+def usage_trend(reading: Reading, span: Span) -> list[Json]:
+    groups = _by(reading, SPEND, "model", _days(span), "period")
+    return [{"day": _iso_day(day), **_spend_view(sums)} for day, sums in groups.items()]
+
+
+def top_spenders(reading: Reading, kind: str, query: Ranking) -> Json:
+    """A page of actors or tenants, the dearest first. The cursor is how many came before."""
+    start = int(query.cursor or 0)
+    end = start + query.size(reading.runtime.settings.limits)
+    ranked = _dearest_first(_candidates(reading, kind, _fewest_periods(query), end + 1))
+    items = []
+    for (tenant, name), sums in ranked[start:end]:
+        view = {"tenant": tenant or None, **_spend_view(sums)}
+        if kind == "actor":
+            view = reading.labelled({"actor": None if name == ERASED else name, **view}, "actor")
+        items.append(view)
+    return {"items": items, "nextCursor": str(end) if len(ranked) > end else None}
+
+
+def _candidates(reading: Reading, kind: str, periods: Periods, most: int) -> Groups:
+    """The top of the rollups, and whoever the tail may lift into it."""
+    tail: Groups = defaultdict(Counter)
+    for key, sums in reading.tail(SPEND).items():
+        if key.kind == kind and periods[0] <= key.period <= periods[1]:
+            tail[key.within, key.name].update(sums)
+    if periods[0] == periods[1]:
+        query = sa.select(_c.within, _c.name, *(_c[name] for name in MEASURES))
+    else:
+        query = sa.select(_c.within, _c.name, *_SUMS).group_by(_c.within, _c.name)
+    query = query.where(_c.kind == kind, reading.within(_c.within), _in(periods))
+    order = (query.selected_columns[name].desc() for name in ("cost", "tokens", "within", "name"))
+    groups = _fetch(reading, query.order_by(*order).limit(most))
+    others = list(tail.keys() - groups.keys()) if len(groups) == most else []
+    for start in range(0, len(others), _NAMES_A_QUERY):
+        tenants, names = zip(*others[start : start + _NAMES_A_QUERY], strict=True)
+        groups |= _fetch(reading, query.where(_c.within.in_({*tenants}), _c.name.in_({*names})))
+    for key, sums in tail.items():
+        groups[key].update(sums)
+    return groups
+
+
+def _mean_ms(sums: Sums) -> int | None:
+    return round(sums["milliseconds"] / sums["timed"]) if sums["timed"] else None
+
+
+def _outcomes_view(sums: Sums) -> Json:
+    ended = sums["completed"] + sums["failed"] + sums["cancelled"]
+    return {
+        "runs": sums["number"],
+        "active": sums["number"] - ended,
+        **{status: sums[status] for status in ("completed", "failed", "cancelled")},
+        "successRate": sums["completed"] / ended if ended else None,
+        "failureRate": sums["failed"] / ended if ended else None,
+        "avgDurationMs": _mean_ms(sums),
+    }
+
+
+def _busiest_first(groups: Groups) -> list[tuple[Any, Sums]]:
+    return sorted(groups.items(), key=lambda group: -group[1]["number"])
+
+
+def run_outcomes(reading: Reading, span: Span) -> Json:
+    agents = _by(reading, RUNS, "agent", _fewest_periods(span), "name")
+    by_agent = [{"agent": name, **_outcomes_view(sums)} for name, sums in _busiest_first(agents)]
+    return {**_outcomes_view(_total(agents.values())), "byAgent": by_agent}
+
+
+def reliability(reading: Reading, span: Span) -> Json:
+    errors = _by(reading, RUNS, "error", _fewest_periods(span), "name")
+    days = _by(reading, RUNS, "agent", _days(span), "period")
+    return {
+        **run_outcomes(reading, span),
+        "errors": [{"code": code, "runs": sums["number"]} for code, sums in _busiest_first(errors)],
+        "trend": [{"day": _iso_day(day), **_outcomes_view(sums)} for day, sums in days.items()],
+    }
+
+
+def tool_view(name: str, sums: Sums) -> Json:
+    statuses = ("succeeded", "failed", "denied", "rejected", "unknown")
+    return {
+        "toolName": name,
+        "calls": sums["number"],
+        **{status: sums[status] for status in statuses},
+        "avgDurationMs": _mean_ms(sums),
+    }
+
+
+def tool_stats(reading: Reading, span: Span) -> list[Json]:
+    groups = _by(reading, CALLS, "tool", _fewest_periods(span), "name")
+    return [tool_view(name, sums) for name, sums in _busiest_first(groups)]
