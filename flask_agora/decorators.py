@@ -60,6 +60,17 @@ class Decorators:
         """``(actor) -> bool or ALL_TENANTS``: who may open the console."""
         return self.declarations.set("governance_authorize", function)
 
+    def dashboard_authorize(self, function: F) -> F:
+        """``(actor) -> bool``: which of those may also open the pages under ``/dashboard``."""
+        return self.declarations.set("dashboard_authorize", function)
+
+    def actor_directory(self, function: F) -> F:
+        """``(actors) -> actors``: names for the console, asked for once in each response.
+
+        It gets actors that have only an id and a tenant, and returns those it knows, with names.
+        """
+        return self.declarations.set("actor_directory", function)
+
     def agent_resolver(self, function: F) -> F:
         """``(actor, name asked for or None) -> name``: which agent takes a message."""
         return self.declarations.set("agent_resolver", function)

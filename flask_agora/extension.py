@@ -10,7 +10,7 @@ from flask import Flask, current_app, has_app_context, has_request_context
 from pydantic import TypeAdapter
 from werkzeug.local import LocalProxy
 
-from flask_agora import cli, web
+from flask_agora import cli, console, web
 from flask_agora.actors import Actor
 from flask_agora.agents import Agent
 from flask_agora.config import load_settings
@@ -60,7 +60,7 @@ class Agora(Decorators):
         installation = Installation(app, load_settings(app.config), self.declarations)
         app.extensions["agora"] = installation
         app.before_request_funcs.setdefault(None, []).insert(0, installation.serve)
-        web.register(app, installation.settings, self._view_decorators)
+        web.register(app, installation.settings, self._view_decorators, console.ROUTES)
         app.cli.add_command(cli.commands)
         hide_tables()
         self._apps.add(app)

@@ -89,6 +89,8 @@ class Run(Record):
     """In picodollars; ``None`` once the cost of any attempt is unknown."""
     started_at: float | None = None
     ended_at: float | None = None
+    uncounted: bool | None = True
+    """Cleared by the sweep that adds it to the console's totals, and by nothing else."""
 
     @property
     def ended(self) -> bool:
@@ -127,6 +129,7 @@ class Call(Record):
     wake_at: float | None = None
     started_at: float | None = None
     ended_at: float | None = None
+    uncounted: bool | None = True
 
     @property
     def closed(self) -> bool:

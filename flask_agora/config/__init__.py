@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from flask_agora.config.console import ConsoleSettings
 from flask_agora.config.context import ContextSettings
 from flask_agora.config.core import CoreSettings
 from flask_agora.config.governance import GovernanceSettings
@@ -20,6 +21,7 @@ PREFIX = "AGORA_"
 
 class Settings(
     ContextSettings,
+    ConsoleSettings,
     CoreSettings,
     GovernanceSettings,
     KnowledgeSettings,

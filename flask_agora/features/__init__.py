@@ -37,6 +37,7 @@ FEATURES: dict[str, IsOn] = {
     "genui.feature:GenerativeUi": lambda settings, declared: (
         settings.genui or declared.callbacks["present"]
     ),
+    "rollups:Rollups": lambda _, declared: "governance_authorize" in declared.callback,
     "output:TypedOutput": lambda *_: True,
 }
 

@@ -12,7 +12,7 @@ from flask_agora.records import Approval, Call, Record, Run, Thread
 from flask_agora.store.tables import core, governance
 
 R = TypeVar("R", bound=Record)
-_FIXED = {"id", "tenant", "owner", "created_at"}
+_FIXED = {"id", "tenant", "owner", "created_at", "uncounted"}
 
 
 def owned(table: sa.Table, scope: Scope) -> sa.ColumnElement[bool]:
