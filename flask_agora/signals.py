@@ -13,6 +13,7 @@ run_started = _signals.signal("run-started")
 run_ended = _signals.signal("run-ended")
 call_ended = _signals.signal("call-ended")
 usage_recorded = _signals.signal("usage-recorded")
+guardrail_triggered = _signals.signal("guardrail-triggered")
 approval_requested = _signals.signal("approval-requested")
 approval_settled = _signals.signal("approval-settled")
 

@@ -1,23 +1,28 @@
 """What a tool is."""
 
+import enum
 import hashlib
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import InitVar, dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from flask_agora.actors import role_names
 from flask_agora.arguments import Arguments, SignatureArguments, describe
 from flask_agora.errors import ConfigurationError
+from flask_agora.messages import Json
+from flask_agora.permissions import Subject
 
 REQUESTER = "requester"
 Approver = str | list[str]
+"""As it is stored: `REQUESTER`, a role or a list of roles, which is empty for `NOBODY`."""
 Mode = Literal["blocking", "independent"]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_CENTURY = 100 * 365 * 24 * 3600
 
 
 def check_name(name: str, what: str) -> None:
@@ -27,14 +32,50 @@ def check_name(name: str, what: str) -> None:
         )
 
 
-def approver_of(value: str | Iterable[Any]) -> Approver:
-    """``"requester"``, a role, or a list of roles."""
-    approver = value if isinstance(value, str) else list(role_names(value))
-    if not approver or (isinstance(approver, list) and REQUESTER in approver):
+class Nobody(enum.Enum):
+    """The type of `NOBODY`: the one way to say that an action needs no person."""
+
+    NOBODY = "NOBODY"
+
+    def __repr__(self) -> str:
+        return "NOBODY"
+
+
+NOBODY: Final = Nobody.NOBODY
+
+
+def approver_of(value: Any) -> Approver:
+    """An empty list is refused: one that a query happened to return must not mean `NOBODY`."""
+    if value is NOBODY:
+        return []
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    approver = list(role_names(value)) if is_list else value
+    if not (approver and isinstance(approver, str | list)) or (is_list and REQUESTER in approver):
         raise ConfigurationError(
-            f"approver={value!r} is not valid. Give 'requester', a role or a list of roles."
+            f"approver={value!r} is not valid. Give 'requester', a role, a list of roles or NOBODY."
         )
     return approver
+
+
+def _check_terms(mode: object, **numbers: object) -> None:
+    if mode not in (None, "blocking", "independent"):
+        raise ConfigurationError(f"mode={mode!r} must be 'blocking' or 'independent'.")
+    for option, value in numbers.items():
+        if value is not None and not (isinstance(value, int | float) and 0 < value < _CENTURY):
+            raise ConfigurationError(f"{option}={value!r} must be a positive number.")
+
+
+@dataclass(frozen=True, slots=True)
+class Require:
+    """A policy's answer, when it sets the time to decide or the mode beside the approver."""
+
+    approver: str | Sequence[Any] | Nobody
+    ttl: float | None = None
+    mode: Mode | None = None
+
+    def __post_init__(self) -> None:
+        approver_of(self.approver)
+        _check_terms(self.mode, ttl=self.ttl)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -52,11 +93,19 @@ class Tool:
     anonymous: bool = False
     timeout: float | None = None
     max_result: int | None = None
-    approver: Approver = REQUESTER
+    approver: str | Sequence[Any] | Nobody | Callable[..., Any] = REQUESTER
+    check: Callable[..., Any] | None = None
+    preview: Callable[..., Any] | None = None
+    replaces: Sequence[str] | None = None
+    """A newer proposal supersedes the pending ones that agree with it in these arguments."""
     can_decide: Callable[..., bool] | None = None
     mode: Mode | None = None
     ttl: float | None = None
     idempotent: bool = False
+    subject: Subject | None = None
+    """What the patterns of permission rules match. With one, an allow rule lifts confirmation."""
+    command: InitVar[str | None] = None
+    path: InitVar[str | None] = None
     implied: bool = False
     """The agent's own options ask for it, so its list of tools need not."""
     essential: bool = False
@@ -64,19 +113,46 @@ class Tool:
     extras: dict[str, Any] = field(default_factory=dict)
     """Options that belong to a feature."""
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, command: str | None, path: str | None) -> None:
         check_name(self.name, "a tool")
-        if inspect.iscoroutinefunction(self.function):
-            raise ConfigurationError(f"The tool {self.name!r} is async. Make it a plain function.")
-        if self.mode not in (None, "blocking", "independent"):
-            raise ConfigurationError(f"mode={self.mode!r} must be 'blocking' or 'independent'.")
-        for option in ("timeout", "ttl", "max_result"):
-            value = getattr(self, option)
-            if value is not None and not (isinstance(value, int | float) and value > 0):
-                raise ConfigurationError(f"{option}={value!r} must be a positive number.")
+        for function in (self.function, self.can_decide, *self._given_functions.values()):
+            if inspect.iscoroutinefunction(function):
+                raise ConfigurationError(
+                    f"The tool {self.name!r} has an async function. Make it a plain function."
+                )
+        _check_terms(self.mode, timeout=self.timeout, ttl=self.ttl, max_result=self.max_result)
         self.roles = None if self.roles is None else role_names(self.roles)
-        self.approver = approver_of(self.approver)
+        if not callable(self.approver):
+            self.approver = approver_of(self.approver) or NOBODY
+        if not isinstance(self.replaces, list | tuple | None):
+            raise ConfigurationError(f"replaces={self.replaces!r} must be a list of arguments.")
+        if command and path:
+            raise ConfigurationError(f"Give the tool {self.name!r} command= or path=, not both.")
+        if argument := command or path:
+            self.subject = Subject("command" if command else "path", argument)
         self.description = self.description or describe(self.function)
+
+    @property
+    def _given_functions(self) -> dict[str, Any]:
+        """The options that are called with the tool's own arguments."""
+        given = {"check": self.check, "preview": self.preview}
+        given["approver"] = self.approver if callable(self.approver) else None
+        return {option: function for option, function in given.items() if function is not None}
+
+    def check_options(self) -> None:
+        """Raise if an option names an argument that the tool does not have."""
+        named = {"replaces": list(self.replaces or ())}
+        if self.subject:
+            named[self.subject.kind] = [self.subject.argument]
+        for option, function in self._given_functions.items():
+            named[option] = [p.name for p in _parameters(function) if _is_required(p)]
+        known = self.arguments.schema.get("properties", {})
+        for option, names in named.items():
+            if unknown := [name for name in names if name not in known]:
+                raise ConfigurationError(
+                    f"{option}= of the tool {self.name!r} wants {unknown[0]!r}, which is not one "
+                    f"of its arguments: {', '.join(known) or 'it has none'}."
+                )
 
     @cached_property
     def arguments(self) -> Arguments:
@@ -100,3 +176,19 @@ class Tool:
 
 def _without_description(node: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in node.items() if not (k == "description" and isinstance(v, str))}
+
+
+def call_with(function: Callable[..., Any], values: Json) -> Any:
+    """Call it with those of a tool's arguments that it names."""
+    parameters = _parameters(function)
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return function(**values)
+    return function(**{p.name: values[p.name] for p in parameters if p.name in values})
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD

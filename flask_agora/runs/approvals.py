@@ -1,23 +1,32 @@
 """An approval's life: asked for, moved by conditional updates, and settled."""
 
+from __future__ import annotations
+
 import json
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
 from flask_agora import events, signals
+from flask_agora.actors import Actor
 from flask_agora.messages import Json
-from flask_agora.records import Approval
-from flask_agora.runs import lifecycle, results
+from flask_agora.records import Approval, Call
+from flask_agora.runs import audit, floods, lifecycle, results
 from flask_agora.runs.active import ActiveCall
 from flask_agora.runs.change import Change
-from flask_agora.runs.gate import Requirement
 from flask_agora.runs.invoke import Outcome
+from flask_agora.runs.policy import Requirement, roles_of
 from flask_agora.runs.views import approval_view
 from flask_agora.store import rows
 from flask_agora.tools import REQUESTER
 
-_MOVE = rows.approvals.update_by_id.where(rows.approvals.c.status == sa.bindparam("was"))
+if TYPE_CHECKING:
+    from flask_agora.runs.runtime import Runtime
 
+_MOVE = rows.approvals.update_by_id.where(rows.approvals.c.status == sa.bindparam("was"))
+_MAX_RETRY_SECONDS = 3600
+
+_EXECUTED = ("succeeded", "failed", "unknown")
 _WHAT_HAPPENED = {
     "rejected": "It was rejected, and was not run.",
     "expired": "Nobody decided in time, so the request expired and it was not run.",
@@ -32,8 +41,37 @@ class Conflict(Exception):
 
 
 def request(tx: Change, call: ActiveCall, requirement: Requirement) -> None:
+    """Store the approval of a call that has passed the gate. The caller saves the call."""
+    approval = draft(tx, call, requirement)
+    via = _decided_without_asking(tx, call, requirement)
+    earlier = floods.review(tx, call, approval, asks=via is None)
+    if earlier.refusal:
+        call.record.close("denied", earlier.refusal)
+        return
+    call.run.record.state["asked"] = True
+    for older in earlier.replaced:
+        older.details["replacedBy"] = approval.id
+        approval.details.setdefault("replaces", []).append(older.id)
+        settle(tx, older, Outcome("superseded", "A newer request replaces it."))
+    if via is None:
+        ask(tx, approval, call.record)
+        return
+    approval.status, approval.mode, approval.due_at = "approved", "blocking", None
+    approval.decided_via, approval.decided_at = via, tx.now
+    call.record.status, call.metadata["approvalId"] = "approval", approval.id
+    rows.approvals.insert(tx.connection, approval)
+    log(tx, approval, "approval.approved")
+    tx.emit(call.run.record, events.custom("approval", approval_view(approval)))
+
+
+def draft(tx: Change, call: ActiveCall, requirement: Requirement) -> Approval:
     run, record = call.run.record, call.record
-    approval = Approval(
+    details = {
+        "chain": run.input.get("chain"),
+        "requesterName": call.run.actor.name,
+        "canRemember": requirement.approver == REQUESTER and not requirement.insisted,
+    }
+    return Approval(
         id=record.id,
         **record.scope,
         run_id=run.id,
@@ -46,23 +84,47 @@ def request(tx: Change, call: ActiveCall, requirement: Requirement) -> None:
         mode=requirement.mode,
         expires_at=tx.now + requirement.ttl,
         due_at=tx.now + requirement.ttl,
-        details={"chain": run.input["chain"]} if "chain" in run.input else {},
+        details={key: value for key, value in details.items() if value} | requirement.details,
     )
+
+
+def _decided_without_asking(tx: Change, call: ActiveCall, requirement: Requirement) -> str | None:
+    if not requirement.approver:
+        return requirement.via
+    remembered = tx.root.state.get("remembered", {}).get(call.name) == call.tool.fingerprint
+    if remembered and requirement.approver == REQUESTER and not requirement.insisted:
+        return "remembered"
+    return None
+
+
+def remember(tx: Change, approval: Approval) -> None:
+    """Stop asking about this tool in this thread, until a deploy changes its parameters."""
+    tx.root.state.setdefault("remembered", {})[approval.tool] = approval.fingerprint
+    approval.details["remembered"] = True
+
+
+def ask(tx: Change, approval: Approval, record: Call, editor: Actor | None = None) -> None:
+    """Put it before its approver. The caller saves the call."""
     rows.approvals.insert(tx.connection, approval)
-    run.state["asked"] = True
-    call.metadata["approvalId"] = approval.id
+    log(tx, approval, "approval.requested", editor)
+    view = approval_view(approval)
+    record.state.setdefault("metadata", {})["approvalId"] = approval.id
+    record.state.pop("interrupt", None)
     if approval.mode == "blocking":
         record.status, record.state["interrupt"] = "approval", _interrupt(approval)
     else:
-        who = "the user" if approval.approver == REQUESTER else json.dumps(approval.approver)
-        record.close(
-            "proposed",
-            f"Not run yet: it is pending approval by {who}, as proposal {approval.id}. "
-            "The outcome will be posted to this conversation. Do not propose it again.",
-        )
-    view = approval_view(approval)
-    tx.emit(run, events.custom("approval", view))
+        record.close("proposed", _proposed(approval))
+    # After an edit the run's own stream is closed, perhaps for good.
+    tx.emit(None if editor else tx.run(approval.run_id), events.custom("approval", view))
     tx.after(lambda: signals.notify(signals.approval_requested, tx.runtime.app, approval=view))
+
+
+def _proposed(approval: Approval) -> str:
+    who = " or ".join(sorted(roles_of(approval.approver))) or "the user"
+    return (
+        f"Not run yet: it is pending approval by {who}, as proposal {approval.id}. The outcome "
+        f"will be posted to this conversation. Do not propose it again. {_edit_notice(approval)}"
+    ).strip()
 
 
 def _interrupt(approval: Approval) -> Json:
@@ -74,6 +136,37 @@ def _interrupt(approval: Approval) -> Json:
         "expiresAt": events.iso(approval.expires_at),
         "metadata": approval_view(approval),
     }
+
+
+def log(
+    tx: Change, approval: Approval, event: str, actor: Actor | None = None, **content: object
+) -> None:
+    """Add to its trail in the audit log. What an auditor needs after an erasure is in the facts."""
+    facts: Json = {"approver": approval.approver}
+    if event in ("approval.requested", "approval.approved"):
+        content["arguments"] = approval.arguments
+        content |= {key: approval.details.get(key) for key in ("proposed", "chain")}
+        facts["expiresAt"] = events.iso(approval.expires_at)
+    if event in ("approval.approved", "approval.rejected"):
+        by_requester = actor is not None and actor.scope == approval.scope
+        facts |= {"via": approval.decided_via, "byRequester": by_requester}
+        content["reason"] = approval.reason
+    if actor:
+        facts["heldRoles"] = sorted(roles_of(approval.approver).intersection(actor.roles))
+    if event.startswith("action."):
+        facts |= {"attempt": approval.attempts, "status": approval.status}
+    facts |= {k: v for k, v in approval.details.items() if k in ("replacedBy", "remembered")}
+    audit.record(
+        tx.connection,
+        event,
+        tenant=approval.tenant,
+        actor=actor,
+        subject=approval.id,
+        tool=approval.tool,
+        facts=facts,
+        owner=approval.owner,
+        content={key: value for key, value in content.items() if value is not None},
+    )
 
 
 def move(tx: Change, approval: Approval, status: str, due_at: float | None = None) -> None:
@@ -97,7 +190,14 @@ def release(tx: Change, approval: Approval) -> None:
         tx.after(tx.runtime.dispatch_action, approval.id)
 
 
-def settle(tx: Change, approval: Approval, outcome: Outcome, metadata: Json | None = None) -> None:
+def settle(
+    tx: Change,
+    approval: Approval,
+    outcome: Outcome,
+    metadata: Json | None = None,
+    *,
+    by: Actor | None = None,
+) -> None:
     """Give it its last status, and tell the model: in the waiting call, or else in a note."""
     call = rows.calls.get(tx.connection, approval.id)
     assert call is not None
@@ -107,23 +207,53 @@ def settle(tx: Change, approval: Approval, outcome: Outcome, metadata: Json | No
     call.close(outcome.status, _report(approval, outcome))
     results.save_call(tx, call)
     shown = results.capped(tx, call, call.thread_id if was_open else approval.thread_id)
-    approval.settled_at = tx.now
     if outcome.status in ("succeeded", "failed"):
         whole = outcome.text if outcome.value is None else outcome.value
         approval.result = whole if shown == call.result else shown
-    move(tx, approval, outcome.status)
+    conclude(tx, approval, outcome.status, by)
     if was_open:
         lifecycle.wake(tx, tx.run(approval.run_id))
     elif outcome.status != "cancelled":
         about = call.state["metadata"] | {"status": outcome.status, "tool": approval.tool}
-        lead = "" if outcome.status in _WHAT_HAPPENED else f" {outcome.status}"
-        results.post_note(tx, f"{approval.tool}{lead}: {shown}", about)
-    view = approval_view(approval)
-    tx.after(lambda: signals.notify(signals.approval_settled, tx.runtime.app, approval=view))
+        lead = ":" if outcome.status in _WHAT_HAPPENED else f" {outcome.status}:"
+        results.post_note(tx, f"{approval.tool}{lead} {shown}", about)
+
+
+def conclude(tx: Change, approval: Approval, status: str, by: Actor | None = None) -> None:
+    """Move it to a last status, log that, and owe the settled signal."""
+    event = f"action.{status}" if status in _EXECUTED else f"approval.{status}"
+    if approval.status == "unknown" and by:
+        event = "action.settled"
+    approval.settled_at = tx.now
+    owed = signals.approval_settled.has_receivers_for(tx.runtime.app)
+    move(tx, approval, status, tx.now + tx.runtime.settings.lease_seconds if owed else None)
+    log(tx, approval, event, by, result=approval.result)
+    if owed:
+        tx.after(_deliver, tx.runtime, approval)
+
+
+def signal_again(tx: Change, approval: Approval) -> None:
+    """Each wait is as long as all before it together."""
+    waited = min(tx.now - (approval.settled_at or tx.now), _MAX_RETRY_SECONDS)
+    approval.due_at = tx.now + max(waited, tx.runtime.settings.lease_seconds)
+    rows.approvals.update(tx.connection, approval)
+    tx.after(_deliver, tx.runtime, approval)
+
+
+def _deliver(runtime: Runtime, approval: Approval) -> None:
+    if signals.notify(signals.approval_settled, runtime.app, approval=approval_view(approval)):
+        # An `unknown` that was settled meanwhile owes a signal of its own.
+        delivered = {"key": approval.id, "was": approval.status, "due_at": None}
+        with runtime.store.write() as connection:
+            connection.execute(_MOVE, delivered)
 
 
 def _report(approval: Approval, outcome: Outcome) -> str:
-    sentences = [_WHAT_HAPPENED.get(outcome.status), outcome.text]
-    if "proposed" in approval.details and outcome.status in ("succeeded", "failed", "unknown"):
-        sentences.append(f"(A person changed the arguments to {json.dumps(approval.arguments)}.)")
+    sentences = [_WHAT_HAPPENED.get(outcome.status), outcome.text, _edit_notice(approval)]
     return " ".join(filter(None, sentences))
+
+
+def _edit_notice(approval: Approval) -> str:
+    if "proposed" not in approval.details:
+        return ""
+    return f"(A person changed the arguments to {json.dumps(approval.arguments)}.)"
