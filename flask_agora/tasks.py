@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -96,6 +97,33 @@ class Tasks:
         finally:
             _awaited.reset(token)
         group.wait()
+
+
+class Shutdown:
+    """Tells whether this process is on its way out, and how long its work may still take.
+
+    gunicorn waits for open streams before it exits, and then kills the worker, so exit is too
+    late to find out. It has no hook for an app, but its worker is what handles SIGTERM, and it
+    clears ``alive`` on TERM, on HUP and at ``max_requests``.
+    """
+
+    def __init__(self, drain_seconds: float) -> None:
+        self._server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+        self._seconds = drain_seconds
+        self._deadline: float | None = None
+
+    def begin(self) -> float:
+        """Returns the seconds that are left."""
+        self._deadline = self._deadline or time.monotonic() + self._seconds
+        return self._deadline - time.monotonic()
+
+    @property
+    def begun(self) -> bool:
+        return self._deadline is not None or not getattr(self._server, "alive", True)
+
+    @property
+    def overdue(self) -> bool:
+        return self.begun and self.begin() <= 0
 
 
 class Ticker:

@@ -54,7 +54,7 @@ class Follower:
             # The first byte must not wait, unless it is the first event that is about to come.
             if frames or self._subscription.remote:
                 yield frames
-            while not self._over():
+            while not (self._over() or self._runtime.shutdown.overdue):
                 entries = self._subscription.take(
                     IN_TRANSIT_SECONDS if self._suspicious else heartbeat
                 )
@@ -227,7 +227,8 @@ class ThreadFollower(Follower):
         reader.read(history[start:])
 
     def _over(self) -> bool:
-        return self._done or (self._reader.run is None and time.monotonic() > self._deadline)
+        due = self._runtime.shutdown.begun or time.monotonic() > self._deadline
+        return self._done or (due and self._reader.run is None)
 
     def _check_store(self) -> None:
         reader = self._reader

@@ -64,4 +64,6 @@ class Jobs:
     def _run_here(self, name: str, job: Job, ids: tuple[str, ...]) -> None:
         with self._slots:
             self._waiting.discard(name)
-            job(self._runtime, *ids)
+            # An action begun now could be cut off. A sweep elsewhere sends the job again.
+            if not self._runtime.shutdown.begun:
+                job(self._runtime, *ids)

@@ -66,6 +66,9 @@ class Leases:
     def _tick(self) -> bool:
         if not (self._runs or self._actions):
             return False
+        if self._runtime.shutdown.overdue:
+            self.give_up()
+            return False
         if time.monotonic() - self._renewed_at >= self._seconds / 3:
             self._extend(until=time.time() + self._seconds)
             self._renewed_at = time.monotonic()

@@ -29,7 +29,7 @@ from flask_agora.streams import redis_log
 from flask_agora.streams.hub import Hub
 from flask_agora.streams.sql_log import SqlLog
 from flask_agora.streams.writer import Merger, Writer
-from flask_agora.tasks import Tasks, Ticker
+from flask_agora.tasks import Shutdown, Tasks, Ticker
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ class Runtime:
         self.redis: Any = redis_log.connect(settings.redis_url) if settings.redis_url else None
         self.hub = Hub(SqlLog(store) if self.redis is None else redis_log.RedisLog(self.redis))
         self.tasks = Tasks()
+        self.shutdown = Shutdown(settings.drain_seconds)
         self.jobs = Jobs(self)
         self.leases = Leases(self)
         self.catalog = Catalog(settings, declarations)
@@ -132,15 +133,15 @@ class Runtime:
             return
         self._closing = True
         try:
-            self.drain(self.settings.drain_seconds)
+            self.drain(self.shutdown.begin())
         finally:
             self.hooks.observe("stop", self.app)
             self.store.engine.dispose()
 
     def _sweep(self) -> bool:
-        if not self._closing:
+        if not self.shutdown.begun:
             sweeper.sweep(self)
-        return not self._closing
+        return not self.shutdown.begun
 
 
 def _in_context(hook: Hook) -> Hook:

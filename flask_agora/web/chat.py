@@ -73,7 +73,8 @@ def chat(caller: Caller, body: Send) -> Response:
         view = sending.outcome(caller.runtime, sent)
     if view["status"] == "failed":
         return json_response(view, 429 if view["code"] == "quota_exceeded" else 502)
-    return json_response(view)
+    # It is still going only if this process is stopping, and has handed it to another.
+    return json_response(view, 202 if view["status"] in ("queued", "running") else 200)
 
 
 @routes.post("/stream", body=Send)
