@@ -145,7 +145,7 @@ class ActiveRun:
     def commit(self) -> Iterator[Change]:
         """A transaction that holds only if this is still the run's holder."""
         run = self.record
-        with change(self.runtime, run.root_thread_id) as tx:
+        with change(self.runtime, run.root_thread_id, redoable=True) as tx:
             if self.stopped:
                 raise Fenced
             self.thread = tx.thread(run.thread_id)

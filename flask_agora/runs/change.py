@@ -136,9 +136,9 @@ class Change:
 
 
 @contextmanager
-def change(runtime: Runtime, root: str | Thread) -> Iterator[Change]:
+def change(runtime: Runtime, root: str | Thread, *, redoable: bool = False) -> Iterator[Change]:
     """Lock the thread with this id, or store this new one."""
-    with runtime.store.write() as connection:
+    with runtime.store.write(redoable=redoable) as connection:
         thread = rows.threads.get(connection, root, lock=True) if isinstance(root, str) else root
         if thread is None:
             raise not_found("thread")

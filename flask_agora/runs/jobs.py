@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ENTRY_POINT = "flask_agora.worker.perform"
+_DAY = 24 * 3600
 Job = Callable[..., Any]
 """A function at the top of a module, called as ``job(runtime, *ids)``."""
 
@@ -28,7 +29,7 @@ class Jobs:
 
     def enqueue(self, job: Job, *ids: str) -> None:
         """Does nothing if the same job is still waiting for its turn."""
-        name = "-".join(("agora", job.__name__, *ids))
+        name = ":".join(("agora:job", job.__name__, *ids))
         runtime = self._runtime
         if runtime.eager:
             runtime.tasks.spawn(job, runtime, *ids)
@@ -48,16 +49,19 @@ class Jobs:
 
         try:
             queue = self.queue()
-            if queue.get_job_position(name) is None:
-                queue.enqueue(
+            # Ids cannot be reused: RQ would delete a waiting job when its running namesake ends.
+            last = queue.connection.get(name)
+            if last is None or queue.get_job_position(last.decode()) is None:
+                job_id = queue.enqueue(
                     ENTRY_POINT,
                     args=(f"{job.__module__}:{job.__name__}", *ids),
-                    job_id=name,
+                    description=name,
                     # Tools have timeouts of their own, and RQ's would cut an action in half.
                     job_timeout=-1,
                     result_ttl=0,
-                    failure_ttl=24 * 3600,
-                )
+                    failure_ttl=_DAY,
+                ).id
+                queue.connection.set(name, job_id, ex=_DAY)
         except RedisError as error:
             log.warning("Could not enqueue %s, which will be sent again: %r", name, error)
 

@@ -82,7 +82,7 @@ class Leases:
     def _extend(self, until: float) -> None:
         held, actions = dict(self._runs), list(self._actions)
         ids = [id for id, _ in held]
-        with self._runtime.store.write() as connection:
+        with self._runtime.store.write(redoable=True) as connection:
             for start in range(0, len(ids), _IDS_A_STATEMENT):
                 some = _r.id.in_(ids[start : start + _IDS_A_STATEMENT])
                 self._extend_runs(connection, some, held, until)

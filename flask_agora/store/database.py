@@ -112,11 +112,15 @@ class Store:
         return self.engine.connect()
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """A transaction. On SQLite it excludes all other writers, so keep it short."""
+    def write(self, *, redoable: bool = False) -> Iterator[sa.Connection]:
+        """A transaction. On SQLite it excludes all other writers, so keep it short.
+
+        SQLite waits for the disk at each commit, and every greenlet waits with it. Work that is
+        ``redoable`` by recovery does not: only a power cut can undo it, and never out of order.
+        """
         with self._turn, self.engine.begin() as connection:
             if self.dialect == "sqlite":
-                _begin_immediate(connection.connection.driver_connection)
+                _begin_immediate(connection.connection.driver_connection, redoable)
             yield connection
 
     def insert_missing(self, table: sa.Table) -> sa.Insert:
@@ -129,7 +133,8 @@ class Store:
         return statement
 
 
-def _begin_immediate(connection: Any) -> None:
+def _begin_immediate(connection: Any, redoable: bool) -> None:
+    connection.execute("PRAGMA synchronous=NORMAL" if redoable else "PRAGMA synchronous=FULL")
     connection.execute("PRAGMA busy_timeout=0")
     try:
         _when_free(lambda: connection.execute("BEGIN IMMEDIATE"))

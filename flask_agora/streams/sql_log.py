@@ -30,7 +30,7 @@ class SqlLog:
 
     def append(self, bodies: Mapping[str, str]) -> None:
         now = time.time()
-        with self._store.write() as connection:
+        with self._store.write(redoable=True) as connection:
             # The counter's lock makes ids commit in order, so a reader never passes one by.
             while not connection.execute(_ADVANCE, {"by": len(bodies)}).rowcount:
                 first = {"name": "events", "value": 0}
@@ -62,7 +62,7 @@ class SqlLog:
         return {thread_id: Batch(bodies[thread_id], str(head)) for thread_id in behind}
 
     def forget(self, thread_ids: list[str]) -> None:
-        with self._store.write() as connection:
+        with self._store.write(redoable=True) as connection:
             connection.execute(events.delete().where(events.c.thread_id.in_(thread_ids)))
 
     def prune(self) -> None:
@@ -75,6 +75,6 @@ class SqlLog:
             if first is None or first.created_at >= expiry:
                 return
             stale = (events.c.id < first.id + _PRUNE_ROWS) & (events.c.created_at < expiry)
-            with self._store.write() as connection:
+            with self._store.write(redoable=True) as connection:
                 connection.execute(events.delete().where(stale))
             time.sleep(0.001)
