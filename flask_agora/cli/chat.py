@@ -103,7 +103,7 @@ class Conversation:
         return threads.run_result(runtime, actor, sent.run.id)
 
     def _decide(self, actor: Actor, run_id: str) -> Run | None:
-        """Put its questions and new approvals to the user. Returns the run if that has made it go on."""
+        """Put questions and new approvals to the user. Returns the run if it then goes on."""
         before = threads.owned_run(self.runtime, actor, run_id)
         view = threads.run_result(self.runtime, actor, run_id)
         for form in view["questions"]:
