@@ -14,7 +14,9 @@ COMMANDS = {
     "chat": "chat:chat",
     "check": "check:check",
     "db": "operations:db",
+    "ingest": "ingest:ingest",
     "prices": "prices:prices",
+    "reindex": "ingest:reindex",
     "sweep": "operations:sweep",
     "worker": "operations:worker",
 }

@@ -8,6 +8,7 @@ from flask import appcontext_pushed
 
 from flask_agora.store.migrate import VERSION_TABLE
 from flask_agora.store.tables import metadata
+from flask_agora.store.tables.knowledge import FULL_TEXT_TABLES
 
 
 def hide_tables() -> None:
@@ -31,7 +32,7 @@ def _register() -> None:
     from alembic.autogenerate import comparators
     from alembic.util import DispatchPriority, PriorityDispatchResult
 
-    ours = {VERSION_TABLE, *metadata.tables}
+    ours = {VERSION_TABLE, *metadata.tables, *FULL_TEXT_TABLES}
 
     @comparators.dispatch_for("schema", priority=DispatchPriority.LAST)
     def leave_ours(context: Any, upgrade_ops: Any, schemas: Any) -> PriorityDispatchResult:
