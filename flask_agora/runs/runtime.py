@@ -111,7 +111,9 @@ class Runtime:
             call = rows.calls.get(connection, subject.id)
         if not (run and thread and call):
             raise not_found("call")
-        return ActiveRun(self, run, thread), call
+        active = ActiveRun(self, run, thread)
+        active.scratch["only_tool"] = call.tool  # Lets a `tools` hook skip costly work.
+        return active, call
 
     def dispatch(self, run: Run) -> None:
         if run.background:
