@@ -1,0 +1,28 @@
+"""flask-agora with its defaults, one read tool and an enforced budget."""
+
+import os
+
+from flask import Flask
+from flask_sqlalchemy import SQLAlchemy
+
+from flask_agora import Actor, Agora
+
+app = Flask(__name__)
+app.config.update(
+    SECRET_KEY="benchmark",
+    SQLALCHEMY_DATABASE_URI=os.environ.get("DATABASE_URL", f"sqlite:///{os.environ['DB_FILE']}"),
+    AGORA_MODEL="claude-sonnet-4-6",
+    AGORA_MAX_TOKENS=1024,
+    AGORA_REDIS_URL=os.environ.get("REDIS_URL"),
+    AGORA_QUOTA={"actor": {"day": {"usd": 1_000_000}}},
+)
+SQLAlchemy(app)
+agora = Agora(app, instructions="You are a helpful assistant.")
+agora.identity_loader(lambda: "1")
+agora.actor_loader(lambda user_id: Actor(user_id))
+
+
+@agora.tool
+def lookup(query: str) -> str:
+    """Look up an order."""
+    return "shipped"
