@@ -16,9 +16,11 @@ from flask_agora.features.retrieval.passages import Passage
 from flask_agora.globals import current_actor, current_call, current_run
 from flask_agora.questions import Intake, Question
 from flask_agora.result import Result
+from flask_agora.tools import NOBODY, Require
 
 __all__ = [
     "ALL_TENANTS",
+    "NOBODY",
     "Actor",
     "Agora",
     "AgoraError",
@@ -30,6 +32,7 @@ __all__ = [
     "Persona",
     "Question",
     "Refusal",
+    "Require",
     "Result",
     "ToolError",
     "current_actor",

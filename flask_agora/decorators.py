@@ -12,8 +12,28 @@ from flask_agora.tools import Tool
 F = TypeVar("F", bound=Callable[..., Any])
 P = TypeVar("P")
 
-_TOOL_OPTIONS = ("name", "description", "roles", "timeout", "anonymous", "max_result", "present")
-_ACTION_OPTIONS = (*_TOOL_OPTIONS, "approver", "can_decide", "mode", "ttl", "idempotent")
+_TOOL_OPTIONS = (
+    "name",
+    "description",
+    "roles",
+    "timeout",
+    "anonymous",
+    "max_result",
+    "present",
+    "command",
+    "path",
+)
+_ACTION_OPTIONS = (
+    *_TOOL_OPTIONS,
+    "approver",
+    "can_decide",
+    "mode",
+    "ttl",
+    "idempotent",
+    "check",
+    "preview",
+    "replaces",
+)
 
 
 class Decorators:
@@ -29,7 +49,7 @@ class Decorators:
         """Declare a read, which runs at once.
 
         Options: ``name``, ``description``, ``roles``, ``timeout``, ``anonymous``, ``max_result``,
-        ``present``.
+        ``present``; ``command`` or ``path``, the argument that permission rules match.
         """
         return self._declare(function, {"kind": "read"}, options, _TOOL_OPTIONS)
 
@@ -40,7 +60,8 @@ class Decorators:
     def action(self, function: Any = None, /, **options: Any) -> Any:
         """Declare a side effect, which waits for approval.
 
-        Options: those of `tool`, ``approver``, ``can_decide``, ``mode``, ``ttl``, ``idempotent``.
+        Options: those of `tool`, ``approver``, ``can_decide``, ``mode``, ``ttl``, ``idempotent``,
+        ``check``, ``preview``, ``replaces``.
         """
         return self._declare(function, {"kind": "action"}, options, _ACTION_OPTIONS)
 
@@ -70,6 +91,14 @@ class Decorators:
         It gets actors that have only an id and a tenant, and returns those it knows, with names.
         """
         return self.declarations.set("actor_directory", function)
+
+    def tool_authorize(self, function: F) -> F:
+        """``(actor, tool) -> bool``: narrows who may use a tool, beyond its roles."""
+        return self.declarations.set("tool_authorize", function)
+
+    def approval_policy(self, function: F) -> F:
+        """``(call) -> approver``, for every action. ``None`` leaves it to the action's own."""
+        return self.declarations.set("approval_policy", function)
 
     def agent_resolver(self, function: F) -> F:
         """``(actor, name asked for or None) -> name``: which agent takes a message."""

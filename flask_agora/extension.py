@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from werkzeug.local import LocalProxy
 
 from flask_agora import cli, console, web
-from flask_agora.actors import Actor
+from flask_agora.actors import ALL_TENANTS, Actor
 from flask_agora.agents import Agent
 from flask_agora.config import load_settings
 from flask_agora.declarations import Declarations
@@ -23,7 +23,7 @@ from flask_agora.features.retrieval.documents import Documents
 from flask_agora.installation import Installation
 from flask_agora.messages import Json
 from flask_agora.result import Result, View
-from flask_agora.runs import decisions, sending, stopping, threads
+from flask_agora.runs import decisions, pauses, sending, stopping, threads
 from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.runs.views import approval_view
 from flask_agora.store.host_migrations import hide_tables
@@ -135,6 +135,31 @@ class Agora(Decorators):
         """Answer one of the actor's open questions; ``None`` skips it."""
         with self._working() as runtime:
             return View(questions.answer(runtime, _plain(actor), id, answers))
+
+    def pause(
+        self,
+        *,
+        tenant: object,
+        tool: str | None = None,
+        agent: str | None = None,
+        reason: str = "",
+    ) -> View:
+        """Stop a tool, an agent or, with neither, everything, in one tenant or `ALL_TENANTS`."""
+        if tool is not None and agent is not None:
+            raise TypeError("Give tool= or agent=, not both.")
+        kind: pauses.Kind = "tool" if tool is not None else "tenant" if agent is None else "agent"
+        within: pauses.Governs = ALL_TENANTS
+        if tenant is not ALL_TENANTS:
+            within = "" if tenant is None else str(tenant)
+        with self._runtime() as runtime:
+            name = tool or agent or ""
+            return View(
+                pauses.pause(runtime, None, ALL_TENANTS, kind, name, tenant=within, reason=reason)
+            )
+
+    def unpause(self, id: str) -> None:
+        with self._working() as runtime:
+            pauses.clear(runtime, None, ALL_TENANTS, id)
 
     def _decide(self, id: str, actor: Actor, **decision: Any) -> View:
         with self._working() as runtime:

@@ -11,6 +11,7 @@ from flask import Flask
 from flask_agora import features
 from flask_agora.config import Settings
 from flask_agora.declarations import Declarations
+from flask_agora.runs import gate
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store import migrate
 from flask_agora.store.database import Store
@@ -80,6 +81,7 @@ class Installation:
     def _load(self, runtime: Runtime, wanted: tuple[int, int]) -> None:
         features.install(runtime)
         self.declarations.check(features.tool_names(runtime))
+        gate.check_declarations(runtime, features.tool_names(runtime))
         # Ready already, so that a `start` hook can use the extension.
         self._ready = wanted
         if runtime not in _runtimes:

@@ -20,9 +20,11 @@ from flask_agora.runs.active import ActiveRun, as_host
 from flask_agora.runs.catalog import Catalog
 from flask_agora.runs.jobs import Jobs
 from flask_agora.runs.leases import Leases
+from flask_agora.runs.pauses import Switches
 from flask_agora.runs.pricing import Pricing
 from flask_agora.runs.quota import Upkeep
 from flask_agora.runs.results import Paging
+from flask_agora.runs.text_decisions import TextDecisions
 from flask_agora.store import rows
 from flask_agora.store.database import Store
 from flask_agora.streams import redis_log
@@ -57,6 +59,8 @@ class Runtime:
         self.hooks = Hooks()
         self.features: dict[str, Any] = {
             "paging": Paging(settings.limits.result_chars),
+            "pauses": Switches(self),
+            "text_decisions": TextDecisions(self),
             "budgets": Upkeep(self),
         }
         self.model_override: Provider | None = None

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from flask_agora.errors import Refusal
 from flask_agora.records import Approval, Run
-from flask_agora.runs import actions, approvals
+from flask_agora.runs import actions
 from flask_agora.runs.change import Fenced, change
-from flask_agora.runs.invoke import Outcome
 from flask_agora.store import rows
 
 if TYPE_CHECKING:
@@ -60,16 +59,7 @@ def _tend_approval(runtime: Runtime, seen: Approval) -> str | None:
         approval = rows.approvals.get(tx.connection, seen.id, lock=True)
         if approval is None or approval.due_at is None or approval.due_at > tx.now:
             return None
-        if approval.status == "pending":
-            approvals.settle(tx, approval, Outcome("expired", ""))
-            return "approvals expired"
-        if approval.status == "approved":
-            approvals.release(tx, approval)
-            return "jobs sent again"
-        if approval.status == "executing" and not runtime.leases.executes(approval):
-            actions.lapse(tx, approval, "The process that ran it stopped.")
-            return "actions interrupted"
-    return None
+        return actions.tend(tx, approval)
 
 
 def _tend_run(runtime: Runtime, seen: Run) -> str | None:
