@@ -4,11 +4,12 @@ import io
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from flask import Flask, g, has_request_context, request
+from sqlalchemy.exc import DBAPIError
 
 from flask_agora.identity import load_user
 from flask_agora.messages import Json
@@ -81,4 +82,6 @@ def release_connection(app: Flask) -> None:
     if not transaction or session.new or session.dirty or session.deleted:
         return
     if not (transaction._new or transaction._dirty or transaction._deleted):
-        session.rollback()
+        # If the database has gone, the connection is dropped, which is as good.
+        with suppress(DBAPIError):
+            session.rollback()
