@@ -19,7 +19,7 @@ class Limits(Section):
     calls_per_step: Count = 32
     result_chars: Count = 20_000
     delegation_depth: Count = 5
-    children: Count = 10
+    children: Count = 20
 
 
 class ToolRetry(Section):

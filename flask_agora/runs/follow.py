@@ -55,13 +55,15 @@ class Follower:
             if frames or self._subscription.remote:
                 yield frames
             while not (self._over() or self._runtime.shutdown.overdue):
-                entries = self._subscription.take(
-                    IN_TRANSIT_SECONDS if self._suspicious else heartbeat
-                )
-                self._step(entries)
-                frames = self._reader.take()
-                if frames or not entries:
-                    yield frames
+                # Entries that this reader is not shown, such as another run's, do not put it off.
+                due = time.monotonic() + (IN_TRANSIT_SECONDS if self._suspicious else heartbeat)
+                while True:
+                    left = due - time.monotonic()
+                    entries = self._subscription.take(left) if left > 0 else []
+                    self._step(entries)
+                    if (frames := self._reader.take()) or not entries:
+                        break
+                yield frames
 
     def _step(self, entries: list[Entry]) -> None:
         if self._subscription.overflowed:

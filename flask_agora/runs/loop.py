@@ -6,6 +6,8 @@ Waiting is a return. Resuming after a wait and recovering after a crash are the 
 from __future__ import annotations
 
 import logging
+import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from flask_agora import events, signals
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_RECOVERIES = 3
+_RETRY_SECONDS = 0.5
 
 
 def resume(runtime: Runtime, root_thread_id: str, run_id: str) -> None:
@@ -55,6 +58,18 @@ def resume(runtime: Runtime, root_thread_id: str, run_id: str) -> None:
 def drive(run: ActiveRun) -> None:
     """Work on a run that this process holds, until it ends or waits."""
     try:
+        _drive(run)
+    except UNAVAILABLE:
+        log.exception("A database failed during run %s, which will be recovered.", run.id)
+    else:
+        return
+    finally:
+        run.runtime.leases.let_go(run)
+    _recover_soon(run)
+
+
+def _drive(run: ActiveRun) -> None:
+    try:
         _start(run)
         while run.record.holder:
             if run.calls:
@@ -64,14 +79,23 @@ def drive(run: ActiveRun) -> None:
     except Fenced:
         log.info("Run %s was stopped, or went on in another process.", run.id)
     except UNAVAILABLE:
-        log.exception("The database failed during run %s, which will be recovered.", run.id)
+        raise
     except (RunFailure, Refusal) as error:
         _fail(run, RunFailure(error.code, error.message))
     except Exception:
         log.exception("Run %s failed.", run.id)
         _fail(run, RunFailure("internal_error", "The run failed. The server's log says why."))
-    finally:
-        run.runtime.leases.let_go(run)
+
+
+def _recover_soon(run: ActiveRun) -> None:
+    """After a deadlock or a lost connection. If the store is still down, the sweeper does it."""
+    time.sleep(_RETRY_SECONDS)
+    with suppress(*UNAVAILABLE), change(run.runtime, run.record.root_thread_id) as tx:
+        record = tx.run(run.id)
+        if record.epoch == run.epoch:
+            record.lease_until = tx.now
+            tx.save(record)
+            tx.after(run.runtime.dispatch, record)
 
 
 def _start(run: ActiveRun) -> None:

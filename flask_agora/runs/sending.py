@@ -218,7 +218,17 @@ def _first_estimate(runtime: Runtime, thread: Thread, run: Run, message: Message
 
 def outcome(runtime: Runtime, sent: Sent) -> Json:
     """Wait until the run ends or waits, and return it as clients see it."""
-    for _ in sent.follower.batches():
-        pass
+    for batch in sent.follower.batches():
+        if sent.queued and not batch and _is_behind_a_wait(runtime, sent.run):
+            break
+    sent.follower.close()
     with runtime.store.read() as connection:
         return run_view(connection, rows.runs.get(connection, sent.run.id) or sent.run)
+
+
+def _is_behind_a_wait(runtime: Runtime, run: Run) -> bool:
+    """Its turn comes only when a person decides, which may be days from now."""
+    column = rows.runs.c
+    with runtime.store.read() as connection:
+        waiting = column.thread_id == run.thread_id, column.status == "waiting"
+        return bool(rows.runs.where(connection, *waiting))

@@ -3,8 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.agui import check_stream, shown
-from tests.support.host import Host
+from tests.support.host import USERS, Host
 from tests.support.model_server import Hold, answer, call
+from tests.support.processes import wait_until
 
 
 @pytest.fixture
@@ -97,3 +98,16 @@ def test_resends_with_one_key_attach_to_one_run(make_host, model, database_url):
     assert len(model.requests) == 1
     assert send(hosts[0], "customer-b").json["runId"] != results[0]["runId"]
     assert send(hosts[0], message="Other").json["code"] == "idempotency_mismatch"
+
+
+def test_ask_waits_for_its_turn_but_not_for_a_person(make_host, model):
+    host, hold = make_host(**Host.LIVE), Hold()
+    host.add_refund()
+    model.script([answer(call("refund", number=7, amount=1), hold=hold)])
+    with host.user().events("POST", "/stream", {"message": "Refund"}) as stream:
+        thread = stream.until("RUN_STARTED")["threadId"]
+    with ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(host.agora.ask, "Next", actor=USERS["customer"], thread_id=thread)
+        wait_until(lambda: host.user().get(f"/threads/{thread}/queue").json["items"])
+        hold.release()
+        assert asked.result().status == "queued"

@@ -43,21 +43,20 @@ def test_a_live_holder_keeps_its_run_for_longer_than_a_lease(make_host, model):
         assert shown(stream) == ["Slow."]
 
 
-def test_three_recoveries_without_progress_fail_the_run(host, model, monkeypatch):
-    def database_fails(run):
-        raise sqlite3.OperationalError("disk I/O error")
+@pytest.mark.parametrize(("failures", "status"), [(3, "completed"), (4, "failed")])
+def test_three_recoveries_without_progress_fail_the_run(make_host, monkeypatch, failures, status):
+    errors = [locked() for _ in range(failures)]
 
-    with monkeypatch.context() as patch:
-        patch.setattr("flask_agora.runs.loop.take_step", database_fails)
-        with host.user().events("POST", "/stream", {"message": "Go"}) as stream:
-            started = stream.until("RUN_STARTED")
-        statuses = []
-        for _ in range(4):
-            host.expire_leases()
-            host.sweep()
-            statuses.append(host.user().get(f"/runs/{started['runId']}").json["status"])
-    assert statuses == ["running"] * 3 + ["failed"]
-    assert host.user().chat(threadId=started["threadId"])["status"] == "completed"
+    def instructions(actor):
+        if errors:
+            raise errors.pop()
+        return "Help."
+
+    monkeypatch.setattr("flask_agora.runs.loop._RETRY_SECONDS", 0)
+    user = make_host(instructions=instructions).user()
+    result = user.post("/chat", {"message": "Go"}).json
+    assert (result["status"], errors) == (status, [])
+    assert user.chat(threadId=result["threadId"])["status"] == "completed"
 
 
 def test_an_action_that_times_out_is_unknown_until_its_late_result(live, model):
