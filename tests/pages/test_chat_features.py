@@ -117,3 +117,68 @@ def test_a_detached_agent_is_shown_until_its_answer_arrives(site, live, model, h
     hold.release()
     expect(page.locator(".answer")).to_have_text(["Started.", "Found it here"])
     expect(page.get_by_text("in the background")).to_have_count(0)
+
+
+def test_files_are_attached_removed_or_refused_with_the_cause(site, live, model):
+    def attach(name, content):
+        file = {"name": name, "mimeType": "text/plain", "buffer": content}
+        page.get_by_label("Attach files").set_input_files(file)
+
+    site.tolerated.append("Failed to load resource")
+    page = site.open()
+    attach("empty.txt", b"")
+    expect(page.locator("#toast")).to_contain_text("empty")
+    attach("wrong.txt", b"Not this one")
+    attach("receipt.txt", b"Paid 40 dollars")
+    expect(page.locator("[data-media-id]")).to_have_text(["wrong.txt", "receipt.txt"])
+    assert_accessible(page)
+    button(page, "Remove").first.click()
+    say(page, "Read it")
+    expect(page.locator(".answer")).to_have_text("Hello.")
+    expect(page.locator("#uploads")).to_be_empty()
+    assert "Paid 40 dollars" in model.requests[0].text
+    assert "Not this one" not in model.requests[0].text
+    link = page.get_by_role("link", name="receipt.txt").get_attribute("href")
+    assert live.user().client.get(link).text == "Paid 40 dollars"
+
+
+def test_an_answer_lists_the_passages_that_it_cites(site, live, model):
+    text = "Returns take 30 days & <more>."
+    live.agora.documents.add("returns", text, tenant="a", title=MARKUP, url="/returns")
+    model.script(["Thirty days [1]."])
+    page = site.open()
+    say(page, "How long do returns take?")
+    page.locator(".source summary", has_text=MARKUP).click()
+    expect(page.get_by_text(text)).to_be_visible()
+    expect(page.get_by_role("link", name="Open the source")).to_have_attribute("href", "/returns")
+
+
+@configured(AGORA_MEMORY=True)
+def test_a_user_sees_and_deletes_their_memories(site, live):
+    live.agora.memories.set("size", f"Wears {MARKUP}", actor=live.actors["customer"])
+    live.agora.memories.set("size", "Wears 38", actor=live.actors["neighbour"])
+    live.agora.memories.set("hours", "Closed on Sundays", tenant="a")
+    page = site.open()
+    page.get_by_role("link", name="Memories").click()
+    expect(page.locator(".card > p")).to_have_text([f"Wears {MARKUP}", "Closed on Sundays"])
+    assert_accessible(page)
+    button(page, "Forget").click()
+    expect(page.locator(".card > p")).to_have_text(["Closed on Sundays"])
+    assert [each["key"] for each in live.user().get("/memories").json["items"]] == ["hours"]
+
+
+@configured(AGORA_GENUI=True)
+def test_a_component_streams_in_and_outlives_a_reload(site, model, hold):
+    rows = [[f"Row {number}", MARKUP] for number in range(40)]
+    table = call("show_ui", type="Table", props={"columns": ["Name", "Note"], "rows": rows})
+    model.script([answer(table, hold=hold, after=2), "There."])
+    page = site.open()
+    say(page, "Show me")
+    expect(page.locator(".agora-ui[aria-busy]")).to_be_visible()
+    hold.release()
+    for _ in ("live", "reloaded"):
+        expect(page.locator(".answer")).to_have_text("There.")
+        expect(page.locator(".agora-ui tbody tr")).to_have_count(40)
+        expect(page.locator(".agora-ui")).to_have_count(1)
+        expect(page.locator("img, [data-status]")).to_have_count(0)
+        page.reload()

@@ -40,6 +40,7 @@ def card_view(caller: Caller, approval: Approval) -> Json:
     """What the macro ``approval_card`` takes: the approval, and what this actor may do to it."""
     pending = approval.status == "pending"
     return approval_view(approval) | {
+        "revision": approval.status,  # Nothing else on a card changes unless this does.
         "mine": approval.scope == caller.actor.scope,
         "decidable": pending and decisions.may_decide(caller.runtime, caller.actor, approval),
         "settled": approval.status not in UNSETTLED,

@@ -53,6 +53,7 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
         agent=agent,
         new_chat=url_for(".chat_page", agent=query.agent or _unless_default(caller, agent.name)),
         models=runtime.catalog.offered(actor, agent),
+        has_components="genui" in runtime.features,
         size=query.messages,
         items=[*transcript.history(), *transcript.ending()] if transcript else [],
         around={item.id: item for item in _surroundings(caller, transcript, query.messages)},
@@ -112,11 +113,11 @@ def send_from_page(caller: Caller, body: Send) -> Json:
     """Send a message, and answer once it is stored. The page's stream shows the rest."""
     sent = submit(caller, body)
     sent.follower.close()
-    id = sent.run.thread_id
+    id = sent.run.root_thread_id
     if body.model:
-        threads.update(
-            caller.runtime, threads.owned(caller.runtime, caller.actor, id), model=body.model
-        )
+        thread = threads.owned(caller.runtime, caller.actor, id)
+        if thread.model != body.model:
+            threads.update(caller.runtime, thread, model=body.model)
     return {
         "threadId": id,
         "queued": sent.queued,
