@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flask import Flask
 
+from example_app import tools  # noqa: F401 (importing it declares them)
 from example_app.assistant import agora
 from example_app.database import db
 from example_app.demo_model import DemoModel
@@ -19,6 +20,10 @@ def create_app() -> Flask:
         SQLALCHEMY_DATABASE_URI="sqlite:///shop.db",
         SESSION_COOKIE_SAMESITE="Lax",
         AGORA_URL_PREFIX="/agent",
+        AGORA_MEMORY=True,
+        AGORA_SKILLS=Path(app.root_path, "skills"),
+        AGORA_GENUI=True,
+        AGORA_QUOTA={"actor": {"day": {"tokens": 2_000_000}}},
     )
     app.config.from_prefixed_env()
     app.secret_key = app.secret_key or stored_secret(Path(app.instance_path, "secret_key"))

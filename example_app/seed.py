@@ -1,10 +1,13 @@
-"""Two shops, each with a user for every role and a few orders."""
+"""Two shops, each with a user for every role, a few orders and its policies."""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from werkzeug.security import generate_password_hash
 
+from example_app.assistant import agora
 from example_app.database import Order, Shop, User, db
+from flask_agora import ALL_TENANTS
 
 PASSWORD = "demo"
 ROLES = ("customer", "finance", "admin")
@@ -32,6 +35,9 @@ def seed() -> None:
     db.create_all()
     if db.session.query(Shop).first():
         return
+    for path in sorted(Path(__file__).parent.glob("policies/*/*.md")):
+        folder = path.parent.name
+        agora.documents.add_file(path, tenant=ALL_TENANTS if folder == "shared" else folder)
     today = datetime.now(UTC).date()
     password_hash = generate_password_hash(PASSWORD)
     for shop_id, orders in ORDERS.items():

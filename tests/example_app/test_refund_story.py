@@ -43,7 +43,7 @@ def test_a_refund_is_asked_for_approved_paid_once_and_shown(start, redis_url, sq
     sign_in(outsider, f"{web.url}/agent/inbox", "finance@inkwell.example")
     expect(outsider.get_by_text("Nothing to decide")).to_be_visible()
 
-    sign_in(finance, f"{web.url}/agent/inbox", "finance@trailhead.example")
+    sign_in(finance, f"{web.url}/agent/dashboard/approvals", "finance@trailhead.example")
     button(finance, "Approve").click()
     expect(chat.locator(".approval .badge")).to_have_text("Approved")
 
