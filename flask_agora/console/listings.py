@@ -11,10 +11,12 @@ from flask_agora.actors import ALL_TENANTS
 from flask_agora.console import views
 from flask_agora.console.queries import ApprovalFilter, CallFilter, Listing, RunFilter, Span
 from flask_agora.console.reading import Reading, unindexed
-from flask_agora.features.rollups import uncounted
+from flask_agora.cost import to_usd
+from flask_agora.features.rollups import SPEND, uncounted
 from flask_agora.messages import Json
 from flask_agora.records import Approval
 from flask_agora.store import rows
+from flask_agora.store.tables.money import ledger
 from flask_agora.web.bodies import page_of
 
 _r, _t, _c, _a = rows.runs.c, rows.threads.c, rows.calls.c, rows.approvals.c
@@ -76,7 +78,17 @@ def runs(reading: Reading, query: RunFilter) -> Json:
     def view(reading: Reading, row: Any) -> Json:
         return views.run(reading, row, threadTitle=row.title)
 
-    return _newest(reading, rows.runs.table, select, query, filters, view)
+    page = _newest(reading, rows.runs.table, select, query, filters, view)
+    _correct_costs(reading, {run["id"]: run["usage"] for run in page["items"]})
+    return page
+
+
+def _correct_costs(reading: Reading, usages: dict[str, Json]) -> None:
+    """A run keeps the cost that it ended with. Only the ledger knows of later corrections."""
+    run_id = ledger.c.run_id
+    sums = sa.select(run_id, SPEND.measures["cost"], SPEND.measures["unpriced"]).group_by(run_id)
+    for id, cost, unpriced in reading.connection.execute(sums.where(run_id.in_(usages))):
+        usages[id]["costUsd"] = None if unpriced else float(to_usd(int(cost)))
 
 
 def threads(reading: Reading, query: Listing) -> Json:

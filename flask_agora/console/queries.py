@@ -10,12 +10,13 @@ from pydantic import Field, model_validator
 from flask_agora.actors import MAX_ID_LENGTH
 from flask_agora.web.bodies import Body, Paging
 
+FIRST_DAY, LAST_DAY = date(1970, 1, 1), date(2100, 12, 31)
 NO_TENANT = "(none)"
 """Stands for the rows without a tenant, since an empty parameter is the same as none."""
 
 Name = Annotated[str, Field(max_length=MAX_ID_LENGTH)]
 Offset = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
-Day = Annotated[date, Field(ge=date(1970, 1, 1), le=date(2100, 1, 1))]
+Day = Annotated[date, Field(ge=FIRST_DAY, le=LAST_DAY)]
 
 
 class Scoped(Body):

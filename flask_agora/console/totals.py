@@ -2,18 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
 from flask_agora.actors import ALL_TENANTS
-from flask_agora.console.queries import Ranking, Span, month_of
+from flask_agora.console.queries import FIRST_DAY, LAST_DAY, Ranking, Span, month_of, today
 from flask_agora.console.reading import Reading
 from flask_agora.cost import to_usd
 from flask_agora.features.rollups import (
     ALL_TIME,
     CALLS,
-    ERASED,
     EVERY_TENANT,
     MEASURES,
     RUNS,
@@ -21,38 +21,46 @@ from flask_agora.features.rollups import (
     Source,
     Sums,
     period_of,
+    uncounted,
 )
 from flask_agora.messages import Json
 from flask_agora.store.tables.console import rollups
+from flask_agora.store.tables.money import ledger
 
-Periods = tuple[int, int]
-"""The first and the last."""
+Periods = range | set[int]
 Groups = defaultdict[Any, Sums]
 
 _c = rollups.c
 _SUMS = [sa.func.sum(_c[name]).label(name) for name in MEASURES]
-_NAMES_A_QUERY = 10_000
 
 
-def _days(span: Span) -> Periods:
-    return (
-        period_of(span.first) if span.first else 1970_01_01,
-        period_of(span.last) if span.last else 9999_12_31,
-    )
+def _days(span: Span) -> range:
+    return range(period_of(span.first or FIRST_DAY), period_of(span.last or LAST_DAY) + 1)
 
 
-def _fewest_periods(span: Span) -> Periods:
-    first, last = _days(span)
+def _fewest_periods(span: Span) -> set[int]:
+    """Whole months where they fit, and days at the edges."""
     if not (span.first or span.last):
-        return ALL_TIME, ALL_TIME
-    if span.first and span.last and span.first.day == 1 and span.last == month_of(span.last)[1]:
-        return first // 100, last // 100
-    return first, last
+        return {ALL_TIME}
+    day, last = span.first or FIRST_DAY, span.last or LAST_DAY
+    if last >= today():
+        last = month_of(max(day, today()))[1]  # The days to come have no rows.
+    periods = set()
+    while day <= last:
+        end = month_of(day)[1]
+        if day.day == 1 and end <= last:
+            periods.add(period_of(day) // 100)
+            day = end
+        else:
+            periods.add(period_of(day))
+        day += timedelta(1)
+    return periods
 
 
 def _in(periods: Periods) -> sa.ColumnElement[bool]:
-    first, last = periods
-    return _c.period == first if first == last else _c.period.between(first, last)
+    if isinstance(periods, range):
+        return _c.period.between(periods.start, periods.stop - 1)
+    return _c.period.in_(periods)
 
 
 def _fetch(reading: Reading, query: sa.Select[Any]) -> Groups:
@@ -70,7 +78,7 @@ def _by(reading: Reading, source: Source, kind: str, periods: Periods, by: str) 
     query = sa.select(_c[by], _c.status, *_SUMS).group_by(_c[by], _c.status)
     found = _fetch(reading, query.where(_c.kind == kind, _c.within == within, _in(periods)))
     for key, sums in reading.tail(source).items():
-        if (key.kind, key.within) == (kind, within) and periods[0] <= key.period <= periods[1]:
+        if (key.kind, key.within) == (kind, within) and key.period in periods:
             found[getattr(key, by), key.status].update(sums)
     groups: Groups = defaultdict(Counter)
     for (value, status), sums in sorted(found.items()):
@@ -134,7 +142,7 @@ def top_spenders(reading: Reading, kind: str, query: Ranking) -> Json:
     for (tenant, name), sums in ranked[start:end]:
         view = {"tenant": tenant or None, **_spend_view(sums)}
         if kind == "actor":
-            view = reading.labelled({"actor": None if name == ERASED else name, **view}, "actor")
+            view = reading.labelled({"actor": name or None, **view}, "actor")
         items.append(view)
     return {"items": items, "nextCursor": str(end) if len(ranked) > end else None}
 
@@ -143,21 +151,24 @@ def _candidates(reading: Reading, kind: str, periods: Periods, most: int) -> Gro
     """The top of the rollups, and whoever the tail may lift into it."""
     tail: Groups = defaultdict(Counter)
     for key, sums in reading.tail(SPEND).items():
-        if key.kind == kind and periods[0] <= key.period <= periods[1]:
+        if key.kind == kind and key.period in periods:
             tail[key.within, key.name].update(sums)
-    if periods[0] == periods[1]:
+    if len(periods) == 1:  # An index has these in order.
         query = sa.select(_c.within, _c.name, *(_c[name] for name in MEASURES))
     else:
         query = sa.select(_c.within, _c.name, *_SUMS).group_by(_c.within, _c.name)
-    query = query.where(_c.kind == kind, reading.within(_c.within), _in(periods))
+    query = query.where(_c.kind == kind, _in(periods))
     order = (query.selected_columns[name].desc() for name in ("cost", "tokens", "within", "name"))
-    groups = _fetch(reading, query.order_by(*order).limit(most))
-    others = list(tail.keys() - groups.keys()) if len(groups) == most else []
-    for start in range(0, len(others), _NAMES_A_QUERY):
-        tenants, names = zip(*others[start : start + _NAMES_A_QUERY], strict=True)
-        groups |= _fetch(reading, query.where(_c.within.in_({*tenants}), _c.name.in_({*names})))
-    for key, sums in tail.items():
-        groups[key].update(sums)
+    # A correction may take one of the top out of it.
+    most += sum(sums["cost"] < 0 for sums in tail.values())
+    groups = _fetch(reading, query.where(reading.within(_c.within)).order_by(*order).limit(most))
+    if len(groups) == most and tail:
+        name = ledger.c.owner if kind == "actor" else sa.literal("")
+        recent = sa.select(ledger.c.tenant, name)
+        recent = recent.where(uncounted(ledger), reading.within(ledger.c.tenant))
+        groups |= _fetch(reading, query.where(sa.tuple_(_c.within, _c.name).in_(recent)))
+    for spender, sums in tail.items():
+        groups[spender].update(sums)
     return groups
 
 

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 ALL_TIME = 0
 EVERY_TENANT = "\x1fall"
-"""No tenant or actor can be named like these two, since their names must be printable."""
-ERASED = "\x1ferased"
+"""No tenant can be named so, since a name must be printable."""
+NOBODY = ""
+"""The actor of spend that was no user's, or whose user has been erased."""
 MEASURES = [column.name for column in rollups.c if not column.primary_key]
 
 _BATCH = 500
@@ -175,16 +176,14 @@ class Rollups:
 
     def erase(self, scope: dict[str, Any], thread_ids: Sequence[str] | None) -> None:
         """Count what is about to go, and take an erased actor's id off the totals."""
-        if thread_ids is not None:
-            for source in (RUNS, CALLS):
-                self._count_all(source, source.table.c.thread_id.in_(thread_ids))
-            return
-        self._count_all(SPEND, ledger.c.tenant == scope["tenant"])
-        self._forget(scope["tenant"], scope["owner"])
-
-    def _count_all(self, source: Source, condition: Any) -> None:
-        while self._count(source, condition) == _BATCH:
-            pass
+        for source in (SPEND, RUNS, CALLS):
+            ready = source.final
+            if source is CALLS and thread_ids:  # Nobody will settle these any more.
+                ready |= calls.c.ended_at.is_not(None) & calls.c.thread_id.in_(thread_ids)
+            while self._count(source, ready) == _BATCH:
+                pass
+        if thread_ids is None:
+            self._forget(scope["tenant"], scope["owner"])
 
     def _count(self, source: Source, condition: Any) -> int:
         table = source.table
@@ -202,13 +201,13 @@ class Rollups:
     def _forget(self, tenant: str, owner: str | None) -> None:
         column = rollups.c
         theirs = [column.kind == "actor", column.within == tenant]
-        theirs.append(column.name != ERASED if owner is None else column.name == owner)
+        theirs.append(column.name != NOBODY if owner is None else column.name == owner)
         sums = (sa.func.sum(column[name]).label(name) for name in MEASURES)
         query = sa.select(column.period, *sums).where(*theirs).group_by(column.period)
         totals: Totals = defaultdict(Counter)
         with self._turn() as connection:
             for row in connection.execute(query).mappings():
-                key = Key("actor", tenant, row["period"], ERASED, "")
+                key = Key("actor", tenant, row["period"], NOBODY, "")
                 totals[key].update({name: int(row[name]) for name in MEASURES})
             connection.execute(rollups.delete().where(*theirs))
             self._store_sums(connection, totals)

@@ -29,10 +29,7 @@ def _seen(now: Reading, found: Sequence[Approval]) -> list[Seen]:
 
 def _cards(caller: Caller, seen: list[Seen]) -> list[Json]:
     """After the reading, which gives the labels: this asks the host who may decide."""
-    return [
-        view | card_view(caller, approval) | {"requesterName": view["actorLabel"]}
-        for approval, view in seen
-    ]
+    return [view | card_view(caller, approval) for approval, view in seen]
 
 
 @routes.page("/approvals", query=ApprovalFilter)
@@ -66,12 +63,11 @@ def dashboard_approval_changes(caller: Caller, query: ApprovalFilter) -> Respons
         known = [each for each in known if now.may_see(each)]
         pending, _ = listings.find_approvals(now, query.model_copy(update={"status": "pending"}))
         new = [each for each in pending if each.id not in shown][: _MOST_CARDS - len(shown)]
-        seen = _seen(now, [*known, *new])
-    cards = _cards(caller, seen)
-    changed = [card for card in cards[: len(known)] if card["revision"] != shown[card["id"]]]
+        changed = _seen(now, [each for each in known if each.status != shown[each.id]])
+        added = _seen(now, new)
     gone = shown.keys() - {each.id for each in known}
-    context = {"changed": changed, "added": cards[len(known) :], "gone": gone}
-    return fragment(caller, "approval_changes", **context)
+    cards = {"changed": _cards(caller, changed), "added": _cards(caller, added)}
+    return fragment(caller, "approval_changes", gone=gone, **cards)
 
 
 @routes.page("/approvals/history", query=ApprovalFilter)

@@ -24,9 +24,12 @@ def dashboard_tools(caller: Caller, query: Span) -> Response:
     with reading(caller, span) as now:
         stats = {each["toolName"]: each for each in totals.tool_stats(now, span)}
     unused = [totals.tool_view(name, Counter()) for name in declared.tools if name not in stats]
+    # A model may also call a name that is no tool's, which is always denied.
+    used = [name for name, each in stats.items() if each["calls"] > each["denied"]]
     return show(
         caller,
         "tools",
+        pausable=list({*declared.tools, *used}),
         period=period(first, last),
         stats=[*stats.values(), *unused],
         declared=declared.tools,

@@ -73,7 +73,18 @@ def link(name: str, /, **values: Any) -> str:
 def here(name: str | None = None, /, **changes: Any) -> str:
     """This page's filters, some of them changed, on this or another route's first page."""
     # Only known names go on, since `url_for` gives a meaning to others, such as `_scheme`.
-    known = ("tenant", "from", "to", "actor", "agent", "tool", "status", "event", "subject")
+    known = (
+        "tenant",
+        "from",
+        "to",
+        "actor",
+        "agent",
+        "tool",
+        "status",
+        "event",
+        "subject",
+        "limit",
+    )
     kept: dict[str, Any] = {key: request.args.get(key) or None for key in known}
     endpoint = f"agora.{name}" if name else request.endpoint or ""
     return url_for(endpoint, **kept | (request.view_args or {}) | changes)
