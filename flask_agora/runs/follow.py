@@ -177,7 +177,8 @@ class RunFollower(Follower):
         reader.skip(history[:start])
         if run.status == "running" or start is not None:
             reader.snapshot()
-        else:
+        if start is None:
+            # What was passed over may have been streamed, yet not stored in time for a snapshot.
             reader.stale = run.status != "queued"
         reader.read(history)
 

@@ -133,6 +133,7 @@ class Reader:
             if self._closed and self._closed[0] == run_id and segment <= self._closed[1]:
                 return False
             self.start(run_id, segment)
+            self.stale = True
             return True
         return self.run[0] == run_id and not 0 < segment < self.run[1]
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from flask_agora.runs import attempts
 from flask_agora.streams import hub, sql_log
 from tests.support.agui import check_event, check_stream, shown, text_of
 from tests.support.host import Host
@@ -75,6 +76,28 @@ def test_a_reader_gets_the_true_text_although_the_log_dropped_some(pair, model, 
         list(remote)
     assert shown(check_stream(remote.seen)) == ["One two three four."]
     assert "three" not in text_of(remote.seen)
+
+
+@pytest.mark.parametrize("path", ["/runs/{runId}/stream", "/threads/{threadId}/stream"])
+def test_a_reader_that_comes_between_the_last_word_and_its_commit_gets_the_answer(
+    make_host, model, monkeypatch, path
+):
+    here, there = make_host(**Host.LIVE), make_host(**Host.LIVE)
+    speaking, committing, get_reply = Hold(), Hold(), attempts.get_reply
+    monkeypatch.setattr(attempts, "get_reply", lambda run: [get_reply(run), committing.block()][0])
+    model.script([answer("One two.", hold=speaking, after=1)])
+    with here.user().events("POST", "/stream", {"message": "Go"}) as stream:
+        started = stream.until("RUN_STARTED")
+        here.runtime.hub.flush()
+        here.runtime.hub.log.forget([started["threadId"]])
+        speaking.release()
+        stream.until("TEXT_MESSAGE_END")
+    here.runtime.hub.flush()
+    cursor = {"Last-Event-ID": "stale.1"}
+    with there.user().events("GET", path.format(**started), headers=cursor) as remote:
+        committing.release()
+        remote.until("RUN_FINISHED")
+    assert shown(remote.seen) == ["One two."]
 
 
 def test_an_open_thread_learns_of_an_outcome_whose_events_were_lost(make_host, model, monkeypatch):
