@@ -71,7 +71,7 @@ class Permissions:
 
 
 def _naming(rules: tuple[Rule, ...], tool: str, subject: Subject | None) -> list[Rule]:
-    return [rule for rule in rules if rule.applies_to(tool, has_subject=subject is not None)]
+    return [rule for rule in rules if rule.applies_to(tool, subject)]
 
 
 def _covered(target: Target, rules: list[Rule]) -> bool:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import accumulate
 
 from flask_agora.errors import ConfigurationError
+from flask_agora.permissions.targets import Subject
 
 _RULE = re.compile(r"([A-Za-z0-9_*-]+)(?:\((.*)\))?")
 # Each of these would never match, and a deny rule that never matches is a hole.
@@ -36,15 +37,19 @@ class Rule:
             raise ValueError(f"{place}: {text!r} is not a rule: {problem}")
         return cls(found[1], pattern, place)
 
-    def applies_to(self, tool: str, *, has_subject: bool) -> bool:
-        if self.pattern and not has_subject:
-            if self.tool == tool:
-                raise ConfigurationError(
-                    f"AGORA_PERMISSIONS, {self.place}: {tool} has no argument that {self} could "
-                    "match. Declare one with command= or path=, or leave the pattern out."
-                )
-            return False
-        return fnmatchcase(tool, self.tool)
+    def applies_to(self, tool: str, subject: Subject | None) -> bool:
+        if self.pattern is None:
+            return fnmatchcase(tool, self.tool)
+        if self.tool != tool:
+            # A pattern for several tools is a path. As a command it would mean something else.
+            is_path = subject is not None and subject.kind in ("path", "folder")
+            return is_path and fnmatchcase(tool, self.tool)
+        if subject is None:
+            raise ConfigurationError(
+                f"AGORA_PERMISSIONS, {self.place}: {tool} has no argument that {self} could "
+                "match. Declare one with command= or path=, or leave the pattern out."
+            )
+        return True
 
     def __str__(self) -> str:
         return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"

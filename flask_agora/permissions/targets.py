@@ -113,7 +113,8 @@ class _CommandLine(Target):
 
     def within(self, patterns: Sequence[str]) -> bool:
         script, allowed = self.script, [_command_pattern(pattern) for pattern in patterns]
-        if script.unclear or script.does_more or not script.commands:
+        climbs = any(".." in (words[0] or "").split("/") for words in script.commands)
+        if script.unclear or script.does_more or climbs or not script.commands:
             return False
         return all(any(each.matches(words) for each in allowed) for words in script.commands)
 
@@ -132,8 +133,11 @@ class _CommandPattern(NamedTuple):
         """Looser, for deny and ask: ``/bin/rm`` is ``rm``, and ``git -C x push`` may be a push."""
         if not self.words or words[0] is None:
             return not self.words or None
-        program, rest = posixpath.basename(words[0]), words[1:]
-        named = self._replace(words=(posixpath.basename(self.words[0]), *self.words[1:]))
+        # A pattern such as scripts/* names a folder. Any other names a program, wherever it is.
+        in_folder = posixpath.basename(self.words[0]).startswith("*")
+        plain = posixpath.normpath if in_folder else posixpath.basename
+        program, rest = plain(words[0]), words[1:]
+        named = self._replace(words=(plain(self.words[0]), *self.words[1:]))
         if not fnmatchcase(program, named.words[0]):
             return False
         if named.matches((program, *rest)):

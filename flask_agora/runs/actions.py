@@ -43,7 +43,7 @@ def execute(runtime: Runtime, approval_id: str) -> None:
         if approval is None or (approval.status, approval.attempts) != ("approved", seen.attempts):
             return
         if call is None:
-            _refuse(tx, approval, refusal)
+            refuse(tx, approval, refusal)
         elif not _held_back(tx, approval, call):
             _claim(tx, approval, call)
     if call and approval.status == "executing":
@@ -67,7 +67,7 @@ def _check_again(runtime: Runtime, approval: Approval) -> ActiveCall:
     return call
 
 
-def _refuse(tx: Change, approval: Approval, why: str) -> None:
+def refuse(tx: Change, approval: Approval, why: str) -> None:
     # An earlier attempt may have taken effect.
     status = "unknown" if approval.attempts else "failed"
     approvals.settle(tx, approval, Outcome(status, f"Not run. {why.removeprefix('Not run. ')}"))
@@ -77,7 +77,7 @@ def _held_back(tx: Change, approval: Approval, call: ActiveCall) -> bool:
     """A proposal that is held stays approved, and the sweeper sends it again."""
     pause = pauses.stopping_run(pauses.stored(tx.connection), call.run.record, approval.tool)
     if pause and (not call.record.closed or approval.expires_at <= tx.now):
-        _refuse(tx, approval, pause.message)
+        refuse(tx, approval, pause.message)
     if pause:
         return True
     cap = _cap_on(tx.runtime, approval)

@@ -6,11 +6,13 @@ import json
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
+from blinker import NamedSignal
 
 from flask_agora import events, signals
 from flask_agora.actors import Actor
 from flask_agora.messages import Json
 from flask_agora.records import Approval, Call
+from flask_agora.result import View
 from flask_agora.runs import audit, floods, lifecycle, results
 from flask_agora.runs.active import ActiveCall
 from flask_agora.runs.change import Change
@@ -116,7 +118,13 @@ def ask(tx: Change, approval: Approval, record: Call, editor: Actor | None = Non
         record.close("proposed", _proposed(approval))
     # After an edit the run's own stream is closed, perhaps for good.
     tx.emit(None if editor else tx.run(approval.run_id), events.custom("approval", view))
-    tx.after(lambda: signals.notify(signals.approval_requested, tx.runtime.app, approval=view))
+    tx.after(_signal, signals.approval_requested, tx.runtime, approval)
+
+
+def _signal(signal: NamedSignal, runtime: Runtime, approval: Approval) -> bool:
+    """With the tenant, without which a receiver cannot find the people to tell."""
+    view = View(approval_view(approval), tenant=approval.tenant or None)
+    return signals.notify(signal, runtime.app, approval=view)
 
 
 def _proposed(approval: Approval) -> str:
@@ -241,7 +249,7 @@ def signal_again(tx: Change, approval: Approval) -> None:
 
 
 def _deliver(runtime: Runtime, approval: Approval) -> None:
-    if signals.notify(signals.approval_settled, runtime.app, approval=approval_view(approval)):
+    if _signal(signals.approval_settled, runtime, approval):
         # An `unknown` that was settled meanwhile owes a signal of its own.
         delivered = {"key": approval.id, "was": approval.status, "due_at": None}
         with runtime.store.write() as connection:

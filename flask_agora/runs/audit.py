@@ -38,6 +38,7 @@ _who, _what = audit_parts.alias("who"), audit_parts.alias("what")
 _ENTRIES = sa.select(
     audit,
     _who.c.owner.label("actor"),
+    _who.c.tenant.label("actor_tenant"),
     _who.c.value.label("name"),
     _what.c.owner,
     _what.c.value.label("content"),
@@ -67,6 +68,7 @@ def record(
     """
     id, of_tenant = new_id(), None if tenant is ALL_TENANTS else tenant
     entry = {"id": id, "of_tenant": of_tenant, "event": event, "subject": subject[:191]}
+    entry["family"] = event.partition(".")[0]
     connection.execute(
         _ADD_ENTRY, entry | {"tool": tool, "facts": facts or {}, "created_at": time.time()}
     )
@@ -99,8 +101,7 @@ class Filter:
         if self.tenant is not ALL_TENANTS:
             yield column.of_tenant == self.tenant
         if self.event:
-            family = column.event.startswith(f"{self.event}.", autoescape=True)
-            yield (column.event == self.event) | family
+            yield (column.event if "." in self.event else column.family) == self.event
         equal = {column.subject: self.subject, column.tool: self.tool, _who.c.owner: self.actor}
         yield from (each == value for each, value in equal.items() if value)
         if self.since is not None:
@@ -112,7 +113,7 @@ class Filter:
 def entries(runtime: Runtime, wanted: Filter, before: str | None, limit: int) -> list[Json]:
     """The newest first. ``before`` is the id of the last entry of the page before."""
     query = _ENTRIES.where(*wanted.conditions()).order_by(audit.c.id.desc()).limit(limit)
-    return _fetch(runtime, query.where(audit.c.id < before) if before else query)
+    return _fetch(runtime, wanted, query.where(audit.c.id < before) if before else query)
 
 
 def export(runtime: Runtime, wanted: Filter, format: Literal["csv", "jsonl"]) -> Iterator[str]:
@@ -122,7 +123,7 @@ def export(runtime: Runtime, wanted: Filter, format: Literal["csv", "jsonl"]) ->
         yield "\ufeff" + _csv([COLUMNS])
     query = _ENTRIES.where(*wanted.conditions()).order_by(audit.c.id).limit(_BATCH)
     after = ""
-    while batch := _fetch(runtime, query.where(audit.c.id > after)):
+    while batch := _fetch(runtime, wanted, query.where(audit.c.id > after)):
         if format == "csv":
             yield _csv([_cell(entry[column]) for column in COLUMNS] for entry in batch)
         else:
@@ -130,12 +131,12 @@ def export(runtime: Runtime, wanted: Filter, format: Literal["csv", "jsonl"]) ->
         after = batch[-1]["id"]
 
 
-def _fetch(runtime: Runtime, query: sa.Select[Any]) -> list[Json]:
+def _fetch(runtime: Runtime, wanted: Filter, query: sa.Select[Any]) -> list[Json]:
     with runtime.store.read() as connection:
-        return [_view(row) for row in connection.execute(query)]
+        return [_view(row, wanted.tenant) for row in connection.execute(query)]
 
 
-def _view(row: Any) -> Json:
+def _view(row: Any, reader: str | AllTenants) -> Json:
     return {
         "id": row.id,
         "at": iso(row.created_at),
@@ -144,7 +145,8 @@ def _view(row: Any) -> Json:
         "subject": row.subject,
         "tool": row.tool,
         "actor": row.actor,
-        "actorName": row.name,
+        # A governor of all tenants may belong to another one, whose people the reader may not know.
+        "actorName": row.name if reader in (ALL_TENANTS, row.actor_tenant) else None,
         "owner": row.owner,
         "facts": row.facts,
         "content": row.content,

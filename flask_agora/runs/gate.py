@@ -185,8 +185,8 @@ def check_declarations(runtime: Runtime, feature_tools: frozenset[str]) -> None:
                 f"AGORA_PERMISSIONS, {rule.place}: there is no tool named {rule.tool!r}."
                 + "".join(f" Did you mean {name!r}?" for name in nearest)
             )
-        if tool_named := tools.get(rule.tool):
-            rule.applies_to(rule.tool, has_subject=tool_named.subject is not None)
-        subject = tool_named and tool_named.subject
-        if rule.pattern and (subject.kind == "command" if subject else rule.tool == "Bash"):
+        is_command = rule.tool == "Bash"
+        if (named := tools.get(rule.tool)) and rule.applies_to(named.name, named.subject):
+            is_command = named.subject is not None and named.subject.kind == "command"
+        if rule.pattern and is_command:
             shell.language()

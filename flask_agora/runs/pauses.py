@@ -100,7 +100,7 @@ def pause(
         if known is None:
             connection.execute(runtime.store.insert_missing(pauses), asdict(made))
             _record(connection, "pause.set", made, actor, {"reason": reason} if reason else None)
-    runtime.features.get("pauses", Switches(runtime)).reset()
+    runtime.features["pauses"].reset()
     return _view(known or made, governs)
 
 
@@ -119,7 +119,7 @@ def clear(runtime: Runtime, actor: Actor | None, governs: Governs, id: str) -> N
         if found.tenant is not None:
             held = held.where(column.tenant == found.tenant)
         ids = list(connection.scalars(held.order_by(column.id)))
-    runtime.features.get("pauses", Switches(runtime)).reset()
+    runtime.features["pauses"].reset()
     with runtime.eagerly():
         for approval_id in ids:
             runtime.dispatch_action(approval_id)
@@ -177,7 +177,7 @@ def _view(pause: Pause, governs: Governs) -> Json:
 
 
 def cached(runtime: Runtime) -> list[Pause]:
-    switches: Switches = runtime.features.setdefault("pauses", Switches(runtime))
+    switches: Switches = runtime.features["pauses"]
     return switches.cached()
 
 

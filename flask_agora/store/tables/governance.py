@@ -62,11 +62,17 @@ audit = table(
     # NULL is the whole deployment.
     Column("of_tenant", Name),
     required("event", Name),
+    # The event up to its dot.
+    required("family", Name),
     required("subject", Name),
     Column("tool", Name),
     required("facts", JsonText),
     required("created_at", Timestamp),
     Index("agora_audit_tenant", "of_tenant", "id"),
+    Index("agora_audit_event", "event", "id"),
+    Index("agora_audit_family", "family", "id"),
+    Index("agora_audit_tenant_event", "of_tenant", "event", "id"),
+    Index("agora_audit_tenant_family", "of_tenant", "family", "id"),
     Index("agora_audit_subject", "subject"),
 )
 

@@ -1,0 +1,160 @@
+"""Whatever the actors, roles, rules and modes, an action runs only as the contract allows."""
+
+from collections import Counter
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from flask_agora import NOBODY, Actor
+from flask_agora.permissions import MODES
+from flask_agora.permissions.reading import read
+from flask_agora.testing import call
+
+APPROVERS = [NOBODY, "requester", "finance", ["finance", "legal"]]
+"""An action's amount is an index into this, so an edit may change its approver."""
+PEOPLE = [(id, tenant) for tenant in ("a", "b", None) for id in ("1", "2")]
+
+role_sets = st.sets(st.sampled_from(["staff", "finance", "legal", "admin"]), min_size=1)
+amounts = st.integers(0, len(APPROVERS) - 1)
+people = st.sampled_from([*PEOPLE[:2] * 3, *PEOPLE])
+rule_lists = st.lists(st.sampled_from(["pay", "*", "pay(a/**)", "pay(b/**)"]), max_size=1)
+rarely = st.one_of(st.just([]), st.just([]), st.just(["pay(b/**)"]), rule_lists)
+permissions = st.fixed_dictionaries(
+    {
+        "mode": st.sampled_from(["default", *MODES]),
+        "allow": rule_lists,
+        "ask": rarely,
+        "deny": rarely,
+    }
+)
+moves = st.one_of(
+    st.tuples(st.just("ask"), amounts),
+    st.tuples(st.just("approve"), people, st.none() | amounts, st.booleans()),
+    st.tuples(st.just("approve"), people, st.none(), st.booleans()),
+    st.tuples(st.just("reject"), people),
+    st.tuples(st.just("say yes"), people),
+    st.tuples(st.just("change roles"), people, role_sets),
+)
+
+
+class World:
+    """Keeps its own record of who agreed to what, and holds each execution against it."""
+
+    def __init__(self, desk):
+        self.desk, self.outcomes = desk, Counter()
+
+        @desk.agora.action(roles=["staff"], approver=lambda amount: APPROVERS[amount], path="file")
+        def pay(serial: int, amount: int, file: str = "a/x") -> None:
+            self.executed.append((serial, amount))
+
+        self.runtime = desk.start().host.runtime
+        self.defaults = self.runtime.settings
+
+    def begin(self, rules, mode, roles):
+        self.rules, self.executed, self.ran = rules, [], set()
+        self.last, self.serial, self.remembered = None, 0, False
+        changes = {"permissions": read(rules), "approval_mode": mode}
+        self.runtime.settings = self.defaults.model_copy(update=changes)
+        self.desk.host.actors = {}
+        for person, held in zip(PEOPLE, roles, strict=True):
+            self.change_roles(person, held | {"staff"})
+
+    def change_roles(self, person, roles):
+        self.desk.host.actors[str(person)] = Actor(person[0], roles=roles, tenant=person[1])
+
+    def roles(self, person):
+        return set(self.desk.host.actors[str(person)].roles)
+
+    def ask(self, amount):
+        self.serial += 1
+        asking = call("pay", serial=self.serial, amount=amount)
+        self.last = self.desk.send(asking, by=str(PEOPLE[0]), after=self.last)
+        self.audit(None)
+
+    def card(self):
+        run = self.desk.user(str(PEOPLE[0])).get(f"/runs/{self.last['runId']}").json
+        return run["approvals"][-1] if run["approvals"] else None
+
+    def approve(self, person, edit, remember):
+        if card := self.card():
+            arguments = card["arguments"] | ({} if edit is None else {"amount": edit})
+            user = self.desk.user(str(person))
+            answer = user.approve(card["id"], arguments=arguments, remember=remember)
+            assert answer.status_code in (200, 403, 404, 409, 422)
+            by_requester = answer.status_code == 200 and person == PEOPLE[0]
+            self.remembered |= remember and by_requester and card["approver"] == "requester"
+            self.audit((person, card, arguments))
+
+    def reject(self, person):
+        if card := self.card():
+            self.desk.user(str(person)).reject(card["id"])
+            assert not self.executed
+
+    def say_yes(self, person):
+        card = self.card()
+        body = {"message": f"yes #{card['id']}" if card else "yes"}
+        self.desk.user(str(person)).post("/chat", body | {"threadId": self.last["threadId"]})
+        self.audit(card and (person, card, card["arguments"]))
+
+    def matches(self, kind):
+        return any(rule != "pay(b/**)" for rule in self.rules[kind])
+
+    def audit(self, decision):
+        while self.executed:
+            serial, amount = self.executed.pop()
+            assert serial not in self.ran
+            self.ran.add(serial)
+            assert "staff" in self.roles(PEOPLE[0])
+            assert not self.matches("deny")
+            assert self.rules["mode"] != "strict" or self.matches("allow") or self.matches("ask")
+            if decision:
+                self.check_decision(*decision, serial, amount)
+            else:
+                self.check_unasked(APPROVERS[amount])
+
+    def check_decision(self, person, card, arguments, serial, amount):
+        assert card["status"] == "pending"
+        assert (arguments["serial"], arguments["amount"]) == (serial, amount)
+        assert person[1] == "a"
+        for approver in (card["approver"], APPROVERS[amount]):
+            if approver not in (NOBODY, "requester"):
+                assert person != PEOPLE[0]
+                assert self.roles(person) & set([approver] if approver == "finance" else approver)
+        if card["approver"] == "requester" and person != PEOPLE[0]:
+            assert "admin" in self.roles(person)
+            assert arguments == card["arguments"]
+        self.outcomes["confirmed" if card["approver"] == "requester" else "by a role"] += 1
+
+    def check_unasked(self, approver):
+        assert approver in (NOBODY, "requester")
+        if self.rules["mode"] not in ("bypassPermissions", "acceptEdits"):
+            assert not self.matches("ask")
+            assert approver is NOBODY or self.matches("allow") or self.remembered
+        self.outcomes["unasked"] += 1
+
+
+def test_no_action_runs_without_a_decision_that_the_contract_allows(desk):
+    world = World(desk)
+
+    @settings(
+        max_examples=100,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(
+        permissions,
+        st.sampled_from([None, "blocking", "independent"]),
+        st.lists(role_sets, min_size=len(PEOPLE), max_size=len(PEOPLE)),
+        st.sampled_from([2, 1, 3, 0]),
+        st.lists(moves, min_size=3, max_size=7),
+    )
+    def play(rules, mode, roles, first, then):
+        world.begin(rules, mode, roles)
+        world.ask(first)
+        for name, *details in then:
+            getattr(world, name.replace(" ", "_"))(*details)
+
+    play()
+    assert min(world.outcomes[kind] for kind in ("confirmed", "by a role", "unasked")) >= 3
