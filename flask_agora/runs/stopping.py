@@ -10,7 +10,7 @@ from flask_agora import events
 from flask_agora.errors import RunFailure
 from flask_agora.messages import Message, text_part
 from flask_agora.records import Call, Run
-from flask_agora.runs import approvals, attempts, budget, lifecycle, results
+from flask_agora.runs import actions, approvals, attempts, budget, lifecycle, results
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Change, change
 from flask_agora.runs.invoke import Outcome
@@ -50,7 +50,7 @@ def stop(
         unsaved = {call.id: call for call in holder.calls} if holder else {}
         for call in calls:
             if not call.closed:
-                _close(tx, _latest(call, unsaved.get(call.id)), superseded)
+                _close(tx, _latest(call, unsaved.get(call.id)), superseded, failure)
         message = results.close_step(tx, run, results.step_calls(tx.connection, run))
         tx.add_message(tx.thread(run.thread_id), message)
     run.status = was
@@ -80,8 +80,11 @@ def _latest(stored: Call, unsaved: Call | None) -> Call:
     return stored
 
 
-def _close(tx: Change, call: Call, superseded: bool) -> None:
+def _close(tx: Change, call: Call, superseded: bool, failure: RunFailure | None) -> None:
     approval = rows.approvals.get(tx.connection, call.id) if call.status == "approval" else None
+    if approval and approval.status == "approved" and failure:
+        actions.refuse(tx, approval, failure.message)
+        return
     if approval and approval.status != "executing":
         status = "superseded" if superseded and approval.status == "pending" else "cancelled"
         approvals.settle(tx, approval, Outcome("unknown" if approval.attempts else status, ""))
