@@ -72,8 +72,7 @@ class Conversation:
     def turn(self, text: str) -> bool:
         """Returns whether it was neither refused nor failed."""
         try:
-            with self.runtime.tasks.settled():
-                view = self._run(text)
+            view = self._run(text)
         except Refusal as refusal:
             _note(refusal.message, "red")
             return False
@@ -90,14 +89,19 @@ class Conversation:
         submission = sending.Submission(
             actor=actor, identity=identity, text=text, thread_id=self.thread_id, agent=self.agent
         )
-        with runtime.app.app_context():
-            sent = sending.send(runtime, submission)
-        self.thread_id = sent.run.thread_id
+        sent = None
         try:
-            _print_answer(sent.follower)
-            while run := self._decide(actor, sent.run.id):
-                _print_answer(RunFollower(runtime, run).attach())
+            # A proposal that is approved here may be executed here, after its run has ended.
+            with runtime.tasks.settled():
+                with runtime.app.app_context():
+                    sent = sending.send(runtime, submission)
+                self.thread_id = sent.run.thread_id
+                _print_answer(sent.follower)
+                while run := self._decide(actor, sent.run.id):
+                    _print_answer(RunFollower(runtime, run).attach())
         except KeyboardInterrupt:
+            if sent is None:
+                raise
             click.echo()
             stopping.cancel(runtime, sent.run)
         return threads.run_result(runtime, actor, sent.run.id)

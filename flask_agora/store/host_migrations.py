@@ -34,6 +34,15 @@ def _register() -> None:
 
     ours = {VERSION_TABLE, *metadata.tables, *FULL_TEXT_TABLES}
 
+    @comparators.dispatch_for("schema", priority=DispatchPriority.FIRST)
+    def overlook_ours(context: Any, *_: Any) -> PriorityDispatchResult:
+        """Spares the host a "Detected removed table" for each. It rests on a private list, so
+        `leave_ours` is what keeps the tables safe."""
+        if context.metadata is not metadata:
+            filters = getattr(context, "_name_filters", [])
+            filters.append(lambda name, kind, _: kind != "table" or name not in ours)
+        return PriorityDispatchResult.CONTINUE
+
     @comparators.dispatch_for("schema", priority=DispatchPriority.LAST)
     def leave_ours(context: Any, upgrade_ops: Any, schemas: Any) -> PriorityDispatchResult:
         if context.metadata is not metadata:
