@@ -1,0 +1,166 @@
+"""Real processes that serve tests/faults/shop.py on one database, and its users."""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+import sqlalchemy as sa
+
+from tests.support.model_server import call
+from tests.support.services import Client, Gunicorn, Process, RqWorker, environment, wait_until
+
+APP = "tests.faults.shop:app"
+ROLES = {"customer": "customer", "finance": "finance", "admin": "admin"}
+TOOLS = ("lookup", "confirm", "propose", "notify")
+ENDED = ("completed", "failed", "cancelled")
+
+
+def obey(request):
+    """A model that answers "confirm 7" with that call, and then repeats the result."""
+    last = request.blocks("text", "tool_result")[-1]
+    if last["type"] == "tool_result":
+        return f"Result: {last['content']}"
+    tool, _, order = last["text"].partition(" ")
+    return call(tool, order=int(order)) if tool in TOOLS else "Hello there, how can I help?"
+
+
+class PreloadedWorker(Process):
+    def __init__(self, **options):
+        super().__init__([sys.executable, "-m", "flask", "agora", "worker"], **options)
+
+    is_ready = RqWorker.is_ready
+
+
+class Deployment(contextlib.ExitStack):
+    """Keywords are config. Leaving it ends every process that it started."""
+
+    def __init__(self, folder, model, database_url, redis_url=None, **config):
+        super().__init__()
+        self.folder, self.redis_url = folder, redis_url
+        self.processes = []
+        self.config = {
+            "SQLALCHEMY_DATABASE_URI": database_url,
+            "SQLALCHEMY_ENGINE_OPTIONS": {"pool_pre_ping": True},
+            "AGORA_MODEL": "claude-sonnet-4-6",
+            "AGORA_REDIS_URL": redis_url,
+            "AGORA_LEASE_SECONDS": 2,
+            "AGORA_HEARTBEAT_SECONDS": 0.2,
+            **config,
+        }
+        self.model = model
+        self.engine = sa.create_engine(database_url, poolclass=sa.NullPool)
+        (folder / "effects").touch()
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql("CREATE TABLE payments (id varchar(64))")
+            connection.exec_driver_sql("CREATE TABLE users (name varchar(64), role varchar(64))")
+            users = [{"name": name, "role": role} for name, role in ROLES.items()]
+            connection.execute(sa.text("INSERT INTO users VALUES (:name, :role)"), users)
+
+    def env(self, **config):
+        return {
+            "FLASK_APP": APP,
+            "SHOP_FOLDER": self.folder,
+            "SHOP_CONFIG": json.dumps(self.config | config),
+            **self.model.env,
+        }
+
+    def add(self, process, *, wait=True):
+        self.processes.append(process)
+        self.callback(process.close)
+        return process.start(wait=wait)
+
+    def web(self, *arguments, **options):
+        """A gunicorn with one worker, so that a test knows which process it is talking to."""
+        return self.add(Gunicorn(APP, *arguments, env=self.env(), **options))
+
+    def webs(self, count):
+        started = [self.add(Gunicorn(APP, env=self.env()), wait=False) for _ in range(count)]
+        return [web.start() for web in started]
+
+    def bare_worker(self, **config):
+        return self.add(RqWorker(APP, self.redis_url, env=self.env(**config)))
+
+    def preloaded_worker(self, **config):
+        return self.add(PreloadedWorker(env=self.env(**config)))
+
+    def flask(self, *arguments, **config):
+        """Run a `flask` command to its end."""
+        return subprocess.run(
+            [sys.executable, "-m", "flask", *arguments],
+            env=environment(self.env(**config)),
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+        )
+
+    def user(self, web, name="customer"):
+        user = User(f"{web.url}/agent", headers={"X-User": name})
+        self.callback(user.close)
+        return user
+
+    @contextlib.contextmanager
+    def tools_held(self):
+        (self.folder / "hold").touch()
+        try:
+            yield
+        finally:
+            (self.folder / "hold").unlink()
+
+    def effects(self):
+        """Every execution of a tool that has begun."""
+        return [json.loads(line) for line in (self.folder / "effects").read_text().splitlines()]
+
+    def query(self, statement):
+        with self.engine.connect() as connection:
+            return connection.exec_driver_sql(statement).all()
+
+
+class User(Client):
+    def __init__(self, base_url, headers):
+        # An idle connection would be in the way of a restart, or be dead after one.
+        super().__init__(base_url, headers={"Connection": "close", **headers})
+
+    def chat(self, message="Hi", **body):
+        response = self.post("/chat", json={"message": message, **body})
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def say(self, message="Hi", **body):
+        return self.events("POST", "/stream", json={"message": message, **body})
+
+    def ask_for(self, message):
+        """The id of the one approval that this message leads to."""
+        [approval] = self.chat(message)["approvals"]
+        return approval["id"]
+
+    def approve(self, id):
+        return self.post(f"/approvals/{id}/approve", json={})
+
+    def texts(self, thread_id):
+        return [
+            message["content"] for message in self.get(f"/threads/{thread_id}").json()["messages"]
+        ]
+
+    def wait_for(self, path, *statuses):
+        """Poll a run or an approval until it has one of these statuses."""
+
+        def reached():
+            found = self.get(path).json()
+            return found.get("status") in statuses and found
+
+        return wait_until(reached, 60, what=f"{path} to be {statuses}", interval=0.05)
+
+
+def text_of(events):
+    """What a client shows as the last answer, once it has applied these events."""
+    text = ""
+    for event in events:
+        if event["type"] == "TEXT_MESSAGE_START":
+            text = ""
+        elif event["type"] == "TEXT_MESSAGE_CONTENT":
+            text += event["delta"]
+        elif event["type"] == "MESSAGES_SNAPSHOT":
+            last = event["messages"][-1]
+            text = last["content"] if last["role"] == "assistant" else ""
+    return text

@@ -1,0 +1,133 @@
+"""Users who retry as a careful client does, and note what the server has promised them."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+import httpx2
+
+from tests.support.web import EventStream
+
+TURNS_A_THREAD = 5
+PATIENCE_SECONDS = 120
+KINDS = {"hello": 40, "lookup": 25, "confirm": 15, "propose": 15, "notify": 5}
+VERDICTS = {"approve": 70, "reject": 15, None: 15}
+
+
+@dataclass
+class Turn:
+    order: int
+    """Unique, so that each message and each execution can be traced to its turn."""
+    kind: str
+    verdict: str | None
+    stopped: bool
+    run_id: str | None = None
+    thread_id: str | None = None
+    approval_id: str | None = None
+    events: list = field(default_factory=list)
+
+    @property
+    def message(self):
+        return f"{self.kind} {self.order}"
+
+
+def plan(count, random):
+    """The turns of each conversation."""
+
+    def pick(weights):
+        return random.choices(list(weights), list(weights.values()))[0]
+
+    turns = [Turn(n, pick(KINDS), pick(VERDICTS), random.random() < 0.03) for n in range(count)]
+    return [turns[start : start + TURNS_A_THREAD] for start in range(0, count, TURNS_A_THREAD)]
+
+
+class TryAgain(Exception):
+    pass
+
+
+class _BoundedStream(EventStream):
+    """A stuck run sends heartbeats for ever, which would keep a read from timing out."""
+
+    def _read_lines(self):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        for line in super()._read_lines():
+            assert time.monotonic() < deadline, f"A stream never ended: {self.seen}"
+            yield line
+
+
+class Customer:
+    def __init__(self, user, finance):
+        self.user, self.finance = user, finance
+        self.counts = Counter()
+        self.gave_up = False
+
+    def talk(self, turns):
+        thread_id = None
+        for turn in turns:
+            self._read(turn, thread_id)
+            thread_id = turn.thread_id
+            run = self._request(self.user, "GET", f"/runs/{turn.run_id}")
+            for approval in run["approvals"]:
+                self._decide(turn, approval)
+
+    def _decide(self, turn, approval):
+        turn.approval_id = approval["id"]
+        if turn.verdict is None:
+            return
+        decider = self.user if turn.kind == "confirm" else self.finance
+        self._request(decider, "POST", f"/approvals/{approval['id']}/{turn.verdict}", json={})
+
+    def _read(self, turn, thread_id):
+        """Send until the run is acknowledged, then re-attach until its stream ends."""
+        cursor = None
+
+        def attempt():
+            nonlocal cursor
+            if turn.run_id is None:
+                body = {"message": turn.message, "threadId": thread_id}
+                headers = {"Idempotency-Key": str(turn.order)}
+                opened = self.user.stream("POST", "/stream", json=body, headers=headers)
+            else:
+                headers = {"Last-Event-ID": cursor}
+                opened = self.user.stream("GET", f"/runs/{turn.run_id}/stream", headers=headers)
+            with opened as response:
+                stream = _BoundedStream(_checked(response))
+                for event in stream:
+                    cursor = stream.last_id
+                    self._note(turn, event)
+            if not turn.events or turn.events[-1]["type"] not in ("RUN_FINISHED", "RUN_ERROR"):
+                raise TryAgain("streams cut")
+
+        self._retry(attempt)
+
+    def _note(self, turn, event):
+        turn.events.append(event)
+        if turn.run_id is None:
+            turn.run_id, turn.thread_id = event["runId"], event["threadId"]
+            if turn.stopped:
+                self._request(self.user, "POST", f"/runs/{turn.run_id}/cancel")
+
+    def _request(self, user, method, path, **options):
+        return self._retry(lambda: _checked(user.request(method, path, **options)).json())
+
+    def _retry(self, attempt):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not self.gave_up and time.monotonic() < deadline:
+            try:
+                return attempt()
+            except TryAgain as reason:
+                self.counts[str(reason)] += 1
+            except httpx2.TransportError:
+                self.counts["connections lost"] += 1
+            time.sleep(0.2)
+        raise TimeoutError("The service did not come back.")
+
+
+def _checked(response):
+    """409 is what a decision gets if an attempt whose answer was lost had gone through."""
+    # The server's own 500 page comes when the database dies as the host's session is torn down.
+    is_ours = response.headers["Content-Type"] == "application/json"
+    if response.status_code == 503 or (response.status_code == 500 and not is_ours):
+        raise TryAgain(f"answers of {response.status_code}")
+    assert response.status_code in (200, 409), (response.url.path, response.read())
+    return response
