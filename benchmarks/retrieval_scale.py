@@ -1,4 +1,4 @@
-"""Ingest and search at 10,000 and 100,000 passages, all of one tenant.
+"""CPU time of ingest and search at 10,000 and 100,000 passages, all of one tenant.
 
     python -m benchmarks.retrieval_scale [BACK_END ...]
 
@@ -9,17 +9,17 @@ each word, so no model's time hides the store's. pgvector needs PGVECTOR_BIN, as
 import os
 import random
 import re
-import statistics
 import sys
 import sysconfig
 import tempfile
 import time
 import zlib
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest import mock
 
 import numpy
+import psutil
 from flask import Flask
 
 from benchmarks.retrieval_questions import QUESTIONS
@@ -55,6 +55,17 @@ def sources():
             yield str(path), text
 
 
+def cpu_seconds(server):
+    """Of this process and the database's, with those of its children that have ended."""
+    total = time.process_time()
+    if server:
+        parent = psutil.Process(server.pid)
+        for process in (parent, *parent.children()):
+            with suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:4])
+    return total
+
+
 class Corpus:
     def __init__(self, stack, name, server, size):
         self.app = Flask(__name__, instance_path=stack.enter_context(tempfile.TemporaryDirectory()))
@@ -65,23 +76,25 @@ class Corpus:
         self.app.config.update(AGORA_DATABASE_URL=url, AGORA_RETRIEVAL=settings)
         self.documents = Agora(self.app).documents
         stack.callback(get_runtime(self.app).close)
-        self.seconds = 0
+        self.server = server
+        started = cpu_seconds(server)
+        self.fill(size)
+        self.seconds = cpu_seconds(server) - started
+
+    def fill(self, size):
+        count = "SELECT passages FROM agora_corpora"
         for id, text in sources():
-            started = time.perf_counter()
             self.documents.add(id, text, tenant=LARGE.tenant)
-            self.seconds += time.perf_counter() - started
             with get_runtime(self.app).store.read() as connection:
-                if (
-                    connection.exec_driver_sql("SELECT passages FROM agora_corpora").scalar()
-                    >= size
-                ):
+                if connection.exec_driver_sql(count).scalar() >= size:
                     return
         sys.exit(f"Too little Python is installed for {size:,} passages.")
 
-    def time(self, question):
-        started = time.perf_counter()
-        self.documents.search(question, actor=LARGE)
-        return (time.perf_counter() - started) * 1000
+    def search_ms(self, questions):
+        started = cpu_seconds(self.server)
+        for question in questions:
+            self.documents.search(question, actor=LARGE)
+        return (cpu_seconds(self.server) - started) * 1000 / len(questions)
 
     def agreement(self, questions):
         """The share of the top 5 of an unbounded search that the bounded one also gives."""
@@ -108,9 +121,9 @@ def measure(name):
     with ExitStack() as stack:
         server = stack.enter_context(SERVERS[name]()) if name in SERVERS else None
         corpora = [Corpus(stack, name, server, size) for size in SIZES]
-        # The two sizes take turns and the best of five counts, so other load favours neither.
-        rounds = [[[c.time(q) for c in corpora] for q in questions] for _ in range(5)]
-        few, many = map(statistics.mean, numpy.min(rounds, axis=0).T)
+        # The two sizes take turns, so that other load favours neither.
+        rounds = [[corpus.search_ms(questions) for corpus in corpora] for _ in range(5)]
+        few, many = numpy.median(rounds, axis=0)
         found = corpora[-1].small_tenants_count()
         print(
             f"{name}: ingest {corpora[0].seconds:.1f} s, {corpora[1].seconds:.1f} s; "

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Iterable
+from typing import ClassVar
 
 import sqlalchemy as sa
 
@@ -28,6 +29,9 @@ _a, _u = attachments.c, attachment_uses.c
 
 
 class Attachments:
+    # Files are left out only once shortening the history has not been enough.
+    priorities: ClassVar = {"prompt_too_long": -1}
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._settings = runtime.settings.attachments

@@ -1,5 +1,6 @@
 """Cut sections into passages, at paragraphs if possible, then lines, sentences and words."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from semantic_text_splitter import TextSplitter
@@ -25,6 +26,8 @@ def split(sections: Iterable[Section], size: int) -> list[Section]:
 
 
 def _chunks(splitter: TextSplitter, text: str, window: int) -> Iterator[str]:
+    # A line of spaces then counts as a paragraph break, and a long run of them cannot stall it.
+    text = re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in text.splitlines()))
     start = 0
     while start < len(text):
         chunks = splitter.chunk_indices(text[start : start + window])

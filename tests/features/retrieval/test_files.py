@@ -24,6 +24,10 @@ def test_text_reads_the_same_however_it_was_saved(encoding, line_end):
     assert passages("a.TXT", text.replace("\n", line_end).encode(encoding)) == [Section(text)]
 
 
+def test_a_long_run_of_blank_lines_is_one_break():
+    assert passages("a.txt", "One \n" + " \n" * 50_000 + "Two") == [Section("One\n\nTwo")]
+
+
 def test_a_late_accent_in_a_long_file_is_read_right():
     assert passages("a.txt", "word " * 60_000 + "café")[-1].text.endswith("café")
 
