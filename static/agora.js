@@ -55,7 +55,9 @@ htmx.on("htmx:afterSwap", ({ target }) => {
 
 htmx.onLoad((root) => {
   const style = { dateStyle: "medium", timeStyle: "short" };
+  const { lang } = document.documentElement;
+  const locale = navigator.language.startsWith(lang) ? undefined : lang;
   for (const time of root.querySelectorAll("time[datetime]")) {
-    time.textContent = new Date(time.dateTime).toLocaleString(document.documentElement.lang, style);
+    time.textContent = new Date(time.dateTime).toLocaleString(locale, style);
   }
 });

@@ -56,6 +56,12 @@ def test_an_image_becomes_its_description():
     assert render_markdown("![a chart](https://example.com/c.png)") == "<p>[a chart]</p>\n"
 
 
+def test_a_table_that_is_mostly_padding_stays_text_and_a_large_real_one_does_not():
+    header = "|" + "a|" * 200 + "\n|" + "-|" * 200 + "\n"
+    assert "<td>" not in render_markdown(header + "x\n" * 200)
+    assert render_markdown(header + ("|" + "1|" * 200 + "\n") * 30).count("<td>") == 6000
+
+
 @pytest.mark.parametrize("text", HOSTILE)
 def test_markup_is_inert_wherever_the_stream_splits_it(text):
     Inert().feed(render_markdown(text))

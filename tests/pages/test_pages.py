@@ -11,6 +11,7 @@ from flask import render_template_string, request
 from flask_babel import Babel
 from flask_login import LoginManager
 
+from flask_agora import Persona
 from tests.support.model_server import call
 from tests.support.processes import ROOT
 
@@ -97,6 +98,28 @@ def test_an_edit_keeps_the_type_of_each_argument_and_those_left_alone(host, mode
     assert host.user().post(f"/ui/approvals/{id}/approve", {"values": ["1"]}).status_code == 400
     assert host.user().post(f"/ui/approvals/{id}/approve", {"values": values}).status_code == 200
     assert ran == [("008", 6, ["b"], "One\r\nTwo\u202e")]
+
+
+def test_going_back_to_the_standard_persona_unpins_the_other(make_host, model):
+    user = make_host(personas=[Persona("warm", instructions="Be warm.")]).user()
+    id = user.post("/ui/send", {"message": "Hi", "persona": "warm"}).json["threadId"]
+    user.post("/ui/send", {"message": "Again", "threadId": id})
+    assert ["Be warm." in each.system for each in model.requests] == [True, False]
+
+
+def test_a_thread_can_be_read_after_its_agent_has_gone(make_host):
+    before = make_host()
+    before.agora.agent("retired")
+    id = before.user().chat("Old words", agent="retired")["threadId"]
+    assert "Old words" in make_host().user().get(f"/?thread={id}").text
+
+
+def test_a_visitor_keeps_a_chat_and_has_no_inbox(make_host):
+    visitor = make_host(AGORA_ANONYMOUS=True).user(None)
+    assert "Inbox" not in visitor.get("/").text
+    sent = visitor.post("/ui/send", {"message": "Hi"}).json
+    assert "Hello." in visitor.client.get(sent["page"]).text
+    assert "Hello." in str(first_update(visitor, sent["threadId"]))
 
 
 def test_a_long_thread_shows_its_end_and_links_to_the_rest(host):

@@ -125,7 +125,8 @@ def inbox(caller: Caller) -> Response:
 @routes.get("/ui/inbox")
 def inbox_changes(caller: Caller) -> Response:
     """The cards that are new or have changed. The others are left alone, with what is typed."""
-    shown = dict(each.partition(".")[::2] for each in request.args.getlist("shown")[:INBOX_SIZE])
+    marks = clean_all(request.args.getlist("shown")[:INBOX_SIZE])
+    shown = dict(mark.partition(".")[::2] for mark in marks)
     pending = {each.id: each for each in _decidable(caller)}
     changed, gone = [], []
     for id, status in shown.items():

@@ -3,6 +3,8 @@
 from flask import Response, url_for
 from pydantic import Field
 
+from flask_agora.agents import Agent
+from flask_agora.errors import Refusal
 from flask_agora.messages import Json
 from flask_agora.records import Thread
 from flask_agora.runs import quota, sending, threads
@@ -45,7 +47,9 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
         id = query.resume
     transcript = Transcript.read(caller, id, query.messages) if id else None
     thread = transcript.thread if transcript else None
-    agent = sending.choose_agent(runtime, actor, thread.agent if thread else query.agent)
+    agent = (
+        _agent_of(caller, thread) if thread else sending.choose_agent(runtime, actor, query.agent)
+    )
     return page(
         caller,
         "chat.html",
@@ -60,20 +64,28 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
     )
 
 
+def _agent_of(caller: Caller, thread: Thread) -> Agent:
+    """A thread can be read, and goes on with the default agent, after its own has gone."""
+    try:
+        return sending.choose_agent(caller.runtime, caller.actor, thread.agent)
+    except Refusal:
+        return sending.choose_agent(caller.runtime, caller.actor, None)
+
+
 def _unless_default(caller: Caller, agent: str) -> str | None:
     return None if agent == caller.runtime.declarations.default_agent.name else agent
 
 
 def _surroundings(caller: Caller, transcript: Transcript | None, size: int) -> list[Item]:
     """The parts of the page outside the transcript that change with it."""
-    thread, run = (transcript.thread, transcript.run) if transcript else (None, None)
+    thread = transcript.thread if transcript else None
     id = thread.id if thread else None
     more = min(size * 2, 100_000) if transcript and transcript.has_earlier else None
     return [
         Item("heading", "heading", {"thread_id": id, "title": thread and thread.title}),
         Item("threads", "thread_links", _thread_list(caller) | {"current": id}),
         Item("earlier", "earlier", {"thread_id": id, "size": more}),
-        Item("stop", "stop", {"run_id": run.id if run and run.status == "running" else None}),
+        Item("stop", "stop", {"run_id": transcript and transcript.running_id}),
         Item("quota", "quota", {"warning": _quota_warning(caller)}),
     ]
 
@@ -111,16 +123,23 @@ def live_page(caller: Caller, id: str, query: Window) -> Response:
 @routes.post("/ui/send", body=Send)
 def send_from_page(caller: Caller, body: Send) -> Json:
     """Send a message, and answer once it is stored. The page's stream shows the rest."""
+    runtime, actor = caller.runtime, caller.actor
+    # The pickers are the thread's pins: an empty one unpins, and the model stays picked.
+    if body.thread_id and not body.persona:
+        _pin(caller, threads.owned(runtime, actor, body.thread_id), persona=None)
     sent = submit(caller, body)
     sent.follower.close()
     id = sent.run.root_thread_id
     if body.model:
-        thread = threads.owned(caller.runtime, caller.actor, id)
-        if thread.model != body.model:
-            threads.update(caller.runtime, thread, model=body.model)
+        _pin(caller, threads.owned(runtime, actor, id), model=body.model)
     return {
         "threadId": id,
         "queued": sent.queued,
         "page": url_for(".chat_page", thread=id),
         "live": url_for(".live_page", id=id),
     }
+
+
+def _pin(caller: Caller, thread: Thread, **pins: str | None) -> None:
+    if any(getattr(thread, name) != value for name, value in pins.items()):
+        threads.update(caller.runtime, thread, **pins)

@@ -35,12 +35,15 @@ class LivePage:
         self._origin, self._locale = request_origin(caller.runtime.app), locale()
         self._drafts = Drafts()
         self._sent: dict[str, Item] = {}
+        self._running = False
 
     def frames(self, follower: Follower) -> Iterator[bytes]:
         try:
             for batch in follower.batches():
                 changed = [self._drafts.read(event) for _, event in batch]
-                update = self._changes() if any(changed) or not self._sent else {}
+                # In a silence, a run that is shown as going on may have ended unheard.
+                unsure = not self._sent or (self._running and not batch)
+                update = self._changes() if any(changed) or unsure else {}
                 if text := self._drafts.take_text():
                     update["text"] = text
                 yield b"data: %b\n\n" % encode(update) if update else HEARTBEAT
@@ -55,5 +58,6 @@ class LivePage:
             listed = [*transcript.history(), *self._drafts.items(transcript), *transcript.ending()]
             items = {item.id: item for item in (*listed, *self._surroundings(transcript))}
             html = {id: item.render() for id, item in items.items() if self._sent.get(id) != item}
-        self._sent = items
-        return {"order": [item.id for item in listed], "html": html}
+        same = not html and list(items) == list(self._sent)
+        self._sent, self._running = items, transcript.running_id is not None
+        return {} if same else {"order": [item.id for item in listed], "html": html}

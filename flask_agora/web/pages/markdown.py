@@ -24,18 +24,28 @@ _ATTRIBUTES = {
     "td": {"class"},
 }
 _ALIGNMENTS = {"text-align:right": "number", "text-align:center": "centre"}
+_SPARE_CELLS = 5000
 _AFTER_LINE_END = re.compile(r"(?<=\n)|(?<=\r)(?=[^\n])")
 
 
 @functools.cache
-def _parser() -> "MarkdownIt":
+def _parser(*, tables: bool = True) -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
     parser = MarkdownIt("commonmark", {"html": False, "breaks": True})
     # One long reference used many times would make the output quadratic in the input.
-    parser.enable(["table", "strikethrough"]).disable("reference")
+    parser.disable("reference").enable("strikethrough")
+    if tables:
+        parser.enable("table")
     parser.add_render_rule("image", _image_as_text)
     return parser
+
+
+def _parse(text: str) -> list["Token"]:
+    """Short rows are padded to the header's width, so a little text can ask for a vast table."""
+    lines = _AFTER_LINE_END.split(text)
+    columns = max((line.count("|") for line in lines if "-" in line), default=0)
+    return _parser(tables=columns * len(lines) <= len(text) + _SPARE_CELLS).parse(text)
 
 
 def _image_as_text(renderer: Any, tokens: Sequence["Token"], index: int, *_: Any) -> str:
@@ -66,7 +76,7 @@ def _html(tokens: Sequence["Token"]) -> Markup:
 
 
 def render_markdown(text: str) -> Markup:
-    return _html(_parser().parse(text))
+    return _html(_parse(text))
 
 
 class Redraw(NamedTuple):
@@ -83,7 +93,7 @@ class MarkdownStream:
     rendered again only when the characters received since have paid for it.
     """
 
-    CREDIT_PER_CHARACTER = 24
+    CREDIT_PER_CHARACTER = 16
 
     def __init__(self) -> None:
         self._open: list[str] = []
@@ -99,7 +109,7 @@ class MarkdownStream:
             return None
         self._credit -= self._length
         text = "".join(self._open)
-        tokens = _parser().parse(text)
+        tokens = _parse(text)
         lines = _AFTER_LINE_END.split(text)
         index, line = _last_certain_block(tokens, complete_lines=len(lines) - 1)
         rest = "".join(lines[line:])

@@ -60,6 +60,10 @@ class Transcript:
             approvals = rows.approvals.where(connection, column.thread_id == thread.id, recent)
         return cls(caller, thread, messages, approvals, run, skipped > 0)
 
+    @property
+    def running_id(self) -> str | None:
+        return self.run.id if self.run and self.run.status == "running" else None
+
     @cached_property
     def results(self) -> dict[tuple[str, str], Part]:
         """By the asking message and the call: a model may use one call id in many turns."""
