@@ -43,7 +43,7 @@ def build_request(run: ActiveRun) -> ModelRequest:
         messages=for_model(run.messages),
         tools=[ToolSpec(tool.name, tool.description, tool.arguments.schema) for tool in tools],
         max_tokens=settings.max_tokens,
-        tools_off=run.record.step + 1 >= (run.agent.max_steps or settings.max_steps),
+        tools_off=run.on_last_step,
         tenant=run.actor.tenant,
     )
     described = sum(text_tokens(tool.description + tool.schema_text) + 10 for tool in tools)

@@ -69,12 +69,15 @@ def _ask(run: ActiveRun, settings: Compaction, summary: str, piece: str, window:
         reply = side_calls.ask(run.runtime, run.record.scope, request, "summary", model)
     else:
         reply = side_calls.ask_in_turn(run, request, "summary", settings.model)
-    return _checked("" if reply.stop == "refusal" else Message("assistant", reply.parts).text)
+    written = Message("assistant", reply.parts).text
+    # A budget that is nearly spent lowers the cap.
+    cut_short = reply.stop == "length" and text_tokens(written) < tokens
+    return _checked("" if cut_short or reply.stop == "refusal" else written)
 
 
 def _checked(summary: object) -> str:
     if not (isinstance(summary, str) and summary.strip()):
-        raise RunFailure("summary_failed", "The summarizer gave no summary.")
+        raise RunFailure("summary_failed", "The summarizer gave no whole summary.")
     return clean(summary.strip())
 
 
@@ -102,7 +105,10 @@ def _lines(messages: Sequence[Message]) -> Iterator[str]:
                     who, what = f"assistant calls {part['name'][:64]}", part["arguments"]
                 case "result":
                     outcome = "error" if part["error"] else "result"
-                    who, what = f"{outcome} of {tools[part['call_id']][:64]}", part["text"]
+                    who, what = (
+                        f"{outcome} of {tools.get(part['call_id'], 'a call')[:64]}",
+                        part["text"],
+                    )
                 case "file" | "attachment":
                     who, what = "attached file", part["name"]
                 case _:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from flask_agora.features.guardrails.rules import Finding, Rule, Scanner, merged
 
-_MIN_STEP = 16
+_MIN_STEP = 48
 _PLACEHOLDER_LENGTH = 40
 _LAST_LATIN = "\u024f"
 
@@ -52,7 +52,7 @@ class HoldBack:
             if offset < finding.end <= cut
         ]
         # A label such as "password:" may already be out when its value arrives.
-        self._before = text[max(cut - 2 * reach, 0) : cut]
+        self._before = text[max(cut - reach, 0) : cut]
         self._held = [text[cut:]]
         self._length = len(text) - cut
         # Scans thin out while much is held, so a long key is not read once for each delta.

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 import phonenumbers
@@ -14,6 +15,8 @@ from flask_agora.errors import ConfigurationError
 from flask_agora.features.guardrails.matching import Detector, Span, linear, plain
 
 _REACH = 48
+_EXCERPT = 2000
+_BUSY_SECONDS = 0.05
 _EMAIL = linear(
     r"[\p{Latin}0-9_][\p{Latin}0-9._%+'-]*@(?:[\p{Latin}0-9-]+\.)+(?:xn--[a-z0-9-]+|\p{Latin}{2,})"
 )
@@ -67,6 +70,19 @@ def _find_emails(text: str) -> Iterator[Span]:
         yield from (match.span() for match in _EMAIL.finditer(text))
 
 
+def _digit_runs(text: str) -> Iterator[tuple[int, str]]:
+    """With their neighbours, by which the matcher passes over prices and parts of codes."""
+    last_pause = time.monotonic()
+    for run in _DIGIT_RUN.finditer(text):
+        end = run.end() + 3
+        for start in range(max(run.start() - 1, 0), run.end(), _EXCERPT):
+            yield start, text[start : min(start + _EXCERPT + _REACH, end)]
+            # The matcher is slow, and under gevent nothing else runs meanwhile.
+            if time.monotonic() - last_pause > _BUSY_SECONDS:
+                time.sleep(0.001)
+                last_pause = time.monotonic()
+
+
 def phone_detector(regions: Sequence[str]) -> Detector:
     """Numbers in international form, and in the national form of these regions."""
     if unknown := set(regions) - phonenumbers.SUPPORTED_REGIONS:
@@ -75,11 +91,7 @@ def phone_detector(regions: Sequence[str]) -> Detector:
         )
 
     def find(text: str) -> Iterator[Span]:
-        text = plain(text)
-        for run in _DIGIT_RUN.finditer(text):
-            # The matcher looks at the neighbours, to pass over prices and parts of codes.
-            start = max(run.start() - 1, 0)
-            excerpt = text[start : run.end() + 3]
+        for start, excerpt in _digit_runs(plain(text)):
             for region in regions or [phonenumbers.UNKNOWN_REGION]:
                 matches = phonenumbers.PhoneNumberMatcher(excerpt, region, max_tries=sys.maxsize)
                 yield from ((start + match.start, start + match.end) for match in matches)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from flask_agora.config.context import Stage
 from flask_agora.errors import Refusal, ToolError
-from flask_agora.features.guardrails.rules import Rule, Scanner, build_rule, names
+from flask_agora.features.guardrails.rules import Scanner, build_rule, names
 from flask_agora.features.guardrails.screen import Screen, blocked
 from flask_agora.features.guardrails.streaming import CALL_BLOCKED, ReplyGuard
 from flask_agora.features.guardrails.vault import Vault
@@ -17,6 +18,8 @@ from flask_agora.runs.change import Change
 from flask_agora.runs.runtime import Runtime
 from flask_agora.runs.sending import Submission
 from flask_agora.tools import Tool
+
+_EVENT_STAGES: list[Stage] = ["input", "output", "tool_result"]
 
 
 class Guardrails:
@@ -56,6 +59,7 @@ class Guardrails:
                 found = self._scanner.scan(part["text"], screen.rules("input"))
                 screen.report("input", found)
                 part["text"] = screen.hide(part["text"], found)
+        screen.hide_beside(run.messages[-1].metadata, screen.rules("input"))
         screen.save(run.record.root_thread_id)
 
     def prompt(self, run: ActiveRun, request: ModelRequest) -> None:
@@ -95,13 +99,21 @@ class Guardrails:
 
     def after_tool(self, call: ActiveCall, text: str) -> str:
         screen = self._screen(call.run)
-        found = self._scanner.scan(text, screen.rules("tool_result", call.name))
+        rules = screen.rules("tool_result", call.name)
+        found = self._scanner.scan(text, rules)
         screen.report("tool_result", found, call.name)
+        screen.hide_beside(call.metadata, rules)
         if message := blocked(found, "a guardrail blocked it."):
             raise ToolError(message)
         text = screen.hide(text, found)
         screen.save(call.run.record.root_thread_id)
         return text
+
+    def event(self, run: ActiveRun, value: Any) -> Any:
+        """An event may hold anything that the run has come across, such as passages."""
+        screen = self._screen(run)
+        rules = dict.fromkeys(rule for stage in _EVENT_STAGES for rule in screen.hiding(stage))
+        return screen.hide_in(value, [rule for rule in rules if not rule.settings.reveal])[0]
 
     def sweep(self) -> None:
         if any(rule.settings.restore or rule.settings.reveal for rule in self._scanner.rules):
@@ -115,28 +127,25 @@ class Guardrails:
         return screen
 
     def _history(self, screen: Screen, messages: Sequence[Message]) -> Iterator[Message]:
-        said = {"user": screen.rules("input"), "assistant": screen.rules("output")}
+        said = {"user": screen.hiding("input"), "assistant": screen.hiding("output")}
         said["assistant"] += [rule for rule in screen.revealing if rule not in said["assistant"]]
         tools = {call["id"]: call["name"] for message in messages for call in message.calls}
 
         def checked(part: Part, role: str) -> Part:
             if part["type"] == "call":
-                rules = screen.rules("tool_arguments", part["name"])
+                rules = screen.hiding("tool_arguments", part["name"])
                 return part | {"arguments": screen.hide_in(part["arguments"], rules)[0]}
             if part["type"] == "result":
-                return self._hidden(
-                    screen, part, screen.rules("tool_result", tools[part["call_id"]])
-                )
-            if part["type"] in ("text", "context"):
-                return self._hidden(screen, part, said.get(role, said["user"]))
-            return part
+                rules = screen.hiding("tool_result", tools.get(part["call_id"]))
+            elif part["type"] in ("text", "context"):
+                rules = said.get(role, said["user"])
+            else:
+                return part
+            found = self._scanner.scan(part["text"], rules)
+            return part | {"text": screen.hide(part["text"], found)} if found else part
 
         for message in messages:
             yield replace(message, parts=[checked(part, message.role) for part in message.parts])
-
-    def _hidden(self, screen: Screen, part: Part, rules: Sequence[Rule]) -> Part:
-        found = self._scanner.scan(part["text"], rules)
-        return part | {"text": screen.hide(part["text"], found)} if found else part
 
     def _description(self, screen: Screen, spec: ToolSpec) -> ToolSpec | None:
         """``None`` for a tool that is blocked."""

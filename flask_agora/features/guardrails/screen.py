@@ -20,6 +20,7 @@ from flask_agora.features.guardrails.rules import (
     restorable,
 )
 from flask_agora.features.guardrails.vault import Vault
+from flask_agora.messages import Json
 from flask_agora.runs.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,10 @@ class Screen:
 
     def rules(self, stage: Stage, tool: str | None = None) -> list[Rule]:
         return [rule for rule in self._rules if rule.covers(stage, tool)]
+
+    def hiding(self, stage: Stage, tool: str | None = None) -> list[Rule]:
+        """The rules that bear on where placeholders go."""
+        return [r for r in self.rules(stage, tool) if r.settings.action in (*_HIDDEN, "allow")]
 
     @property
     def revealing(self) -> list[Rule]:
@@ -73,6 +78,14 @@ class Screen:
             return self.hide(text, found)
 
         return (_rewritten(value, check) if rules else value), every
+
+    def hide_beside(self, metadata: Json, rules: Sequence[Rule]) -> None:
+        """In what goes to the client with a message, such as passages and components."""
+        rules = [rule for rule in rules if not rule.settings.reveal]
+        for key, value in metadata.items():
+            # Plain values are our own: ids, times and statuses.
+            if isinstance(value, dict | list):
+                metadata[key] = self.hide_in(value, rules)[0]
 
     def save(self, thread_id: str | None) -> list[str]:
         """Store the values that were hidden, before any of their placeholders is."""
@@ -135,8 +148,8 @@ def _holds_for(rule: Rule, actor: Actor) -> bool:
 
 def _rewritten(value: Any, rewrite: Callable[[str, str], str], key: str = "") -> Any:
     if isinstance(value, dict):
-        return {rewrite(name, ""): _rewritten(item, rewrite, name) for name, item in value.items()}
-    if isinstance(value, list):
+        return {rewrite(str(k), ""): _rewritten(item, rewrite, str(k)) for k, item in value.items()}
+    if isinstance(value, list | tuple):
         return [_rewritten(item, rewrite, key) for item in value]
     if value is None or isinstance(value, bool):
         return value
