@@ -1,0 +1,123 @@
+"""The cost of a long thread, and of guardrails on hostile text.
+
+python -m benchmarks.context [thread] [guardrails]
+"""
+
+import gc
+import multiprocessing
+import os
+import random
+import re
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from flask_agora.config.context import Guardrail
+from flask_agora.features.guardrails.holdback import HoldBack
+from flask_agora.features.guardrails.rules import Scanner, build_rule
+from tests.support.host import Host
+from tests.support.model_server import ModelServer, thinking
+
+TURNS = 1000
+WINDOW = 200_000
+UNITS = {
+    "prose": "The order 1234 left on 2026-01-02, and cost 12.50. ",
+    "one word": "a",
+    "digits": "1",
+    "card groups": "4111 ",
+    "phone numbers": "212-555-0123 ",
+    "addresses": "1.",
+    "IBAN starts": "DE12 ",
+    "at signs": "a@",
+    "emails": "a@b.co ",
+    "token starts": "eyJ",
+    "key starts": "sk-",
+    "keys in a token": "eyJ=AKIA" + "A" * 16 + "=",
+    "open private keys": "-----BEGIN PRIVATE KEY",
+    "labels": "password=",
+    "URL logins": "://a:",
+    "near injections": "ignore all ",
+    "image links": "![a](http://a",
+    "blanks": " ",
+    "Chinese": "订单已发货",
+}
+
+
+def serve(pipe):
+    """In a process of its own, so that its CPU is not counted."""
+    summarized, largest = Counter(), 0
+
+    def reply(request):
+        nonlocal largest
+        largest = max(largest, int(request.headers["content-length"]) // 4)
+        server.requests.clear()
+        if "running summary" not in request.system:
+            return [thinking("Let me see."), "Here is an answer of a usual length. " * 8]
+        summarized.update(map(int, re.findall(r"Turn (\d+)", request.text)))
+        return "So far, questions about orders. " * 100
+
+    with ModelServer(reply, window=WINDOW) as server:
+        pipe.send(server.env)
+        pipe.recv()
+        pipe.send((summarized, largest, server.refused))
+
+
+def thread():
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
+    os.environ.update(ours.recv())
+    costs, thread_id = [], None
+    with tempfile.TemporaryDirectory() as folder:
+        host = Host(Path(folder), AGORA_COMPACTION={"window": WINDOW})
+        user = host.user()
+        for turn in range(TURNS):
+            started = time.process_time()
+            text = f"Turn {turn}. " + "Where is my order? " * 5
+            thread_id = user.chat(text, threadId=thread_id)["threadId"]
+            costs.append(1000 * (time.process_time() - started))
+        summaries = len(host.rows("summaries"))
+        host.close()
+    ours.send("done")
+    summarized, largest, refused = ours.recv()
+    print(f"{summaries} summaries; largest request {largest:,} tokens; {len(refused)} refused")
+    assert summarized == Counter(range(len(summarized))), "a stretch was missed or repeated"
+    for end in (100, 500, TURNS):
+        last, mean = statistics.median(costs[end - 5 : end]), statistics.mean(costs[end - 75 : end])
+        print(f"turn {end:4}: {last:5.1f} ms of CPU (median of 5); {mean:5.1f} ms (mean of 75)")
+
+
+def guardrails():
+    rule = build_rule(Guardrail(detect=["pii", "secrets"]))
+    injection = build_rule(Guardrail(detect="tool_poisoning"))
+    scanner = Scanner([rule, injection])
+    noise = "".join(random.Random(1).choices("0123456789 -.", k=200_000))
+    # One full collection of the imported modules would outweigh most of the scans.
+    gc.freeze()
+
+    def whole(text):
+        scanner.scan_all(text, scanner.rules)
+
+    def streamed(text):
+        holdback = HoldBack(scanner, [rule], lambda piece, found: piece)
+        for start in range(0, len(text), 20):
+            holdback.feed(text[start : start + 20])
+        holdback.finish()
+
+    print(f"{'CPU seconds':20} {'whole: 50k':>10} {'200k':>6} {'streamed: 50k':>14} {'200k':>6}")
+    for name, unit in (UNITS | {"random digits": noise}).items():
+        seconds = []
+        for check in (whole, streamed):
+            for size in (50_000, 200_000):
+                text = (unit * (size // len(unit) + 1))[:size]
+                started = time.process_time()
+                check(text)
+                seconds.append(time.process_time() - started)
+        print("{:20} {:10.3f} {:6.3f} {:14.3f} {:6.3f}".format(name, *seconds), flush=True)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("thread", "guardrails"):
+        {"thread": thread, "guardrails": guardrails}[part]()
