@@ -15,7 +15,9 @@ Rate = Annotated[Decimal, Field(ge=0)]
 
 
 def _model(value: Any) -> Any:
-    if not (value and isinstance(value, str)) and not hasattr(value, "stream"):
+    # `dir`, since reading a provider's `model` may build a client.
+    is_provider = not isinstance(value, type) and {"model", "stream"} <= set(dir(value))
+    if not (is_provider or (value and isinstance(value, str))):
         raise ValueError("it must be a Claude id, 'openai:<id>' or a provider object")
     return value
 

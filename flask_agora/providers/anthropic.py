@@ -10,7 +10,7 @@ from flask_agora.messages import Json, clean_all
 from flask_agora.providers import failures, wire
 from flask_agora.providers.anthropic_prompt import Prompt
 from flask_agora.providers.anthropic_reply import ReplyReader
-from flask_agora.providers.base import Chunk, ModelRequest, ProviderError
+from flask_agora.providers.base import Chunk, ModelRequest
 from flask_agora.providers.clients import ApiKey, Clients, connection_pool
 
 _MIN_THINKING_BUDGET = 1024
@@ -75,17 +75,13 @@ class AnthropicProvider:
         self._clients.warm()
 
     def stream(self, request: ModelRequest) -> Iterator[Chunk]:
-        try:
+        with failures.translated():
             prompt, response = self._open(request)
             reader = ReplyReader(prompt, request.messages)
             # Reading to the very end lets the connection be used again.
             with contextlib.closing(response):
                 yield from reader.read(wire.event_data(response.iter_bytes()))
             reply = reader.reply()
-        except ProviderError:
-            raise
-        except Exception as error:
-            raise failures.from_exception(error) from error
         yield reply
 
     def _open(self, request: ModelRequest) -> tuple[Prompt, Any]:

@@ -1,7 +1,9 @@
 """From what a provider answered to a `ProviderError`. Its own words go only to the log."""
 
+import contextlib
 import logging
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from flask_agora.providers.base import PromptTooLong, ProviderError
@@ -35,8 +37,18 @@ def interrupted(detail: object) -> ProviderError:
     return ProviderError("model_unavailable", "The model could not be reached.", retryable=True)
 
 
-def from_exception(error: Exception) -> ProviderError:
-    """For whatever either SDK raises."""
+@contextlib.contextmanager
+def translated() -> Iterator[None]:
+    """Whatever either SDK raises leaves as a `ProviderError`."""
+    try:
+        yield
+    except ProviderError:
+        raise
+    except Exception as error:
+        raise _from_exception(error) from error
+
+
+def _from_exception(error: Exception) -> ProviderError:
     import httpx2
 
     response = getattr(error, "response", None)

@@ -10,7 +10,7 @@ from typing import Any
 from flask_agora.errors import ConfigurationError
 from flask_agora.messages import Json, clean_all
 from flask_agora.providers import failures, wire
-from flask_agora.providers.base import Chunk, ModelRequest, ProviderError
+from flask_agora.providers.base import Chunk, ModelRequest
 from flask_agora.providers.clients import ApiKey, Clients, connection_pool
 from flask_agora.providers.openai_prompt import prompt_fields
 from flask_agora.providers.openai_reply import ReplyReader
@@ -72,14 +72,10 @@ class OpenAIProvider:
 
     def stream(self, request: ModelRequest) -> Iterator[Chunk]:
         reader = ReplyReader(request, f"openai:{self.model}")
-        try:
+        with failures.translated():
             with contextlib.closing(self._post(request, reader.origin)) as response:
                 yield from reader.read(wire.event_data(response.iter_bytes()))
             reply = reader.reply()
-        except ProviderError:
-            raise
-        except Exception as error:
-            raise failures.from_exception(error) from error
         yield reply
 
     def _post(self, request: ModelRequest, origin: str) -> Any:

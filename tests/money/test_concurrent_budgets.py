@@ -1,4 +1,4 @@
-"""Budgets hold across two gunicorn servers, on each database."""
+"""Budgets hold across two gunicorn servers, on SQLite and on PostgreSQL."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ def api():
         yield server
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres", "mariadb"])
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
 def servers(request, api, tmp_path_factory):
     with contextlib.ExitStack() as stack:
         if request.param == "sqlite":

@@ -1,16 +1,16 @@
 """A real model behind both providers. Needs `llama-server` on the PATH, and a 270 MB download."""
 
+import contextlib
 import shutil
-import socket
-import subprocess
-import time
 
-import httpx2
 import pytest
 
 from flask_agora.messages import Message, text_part
 from flask_agora.providers import AnthropicProvider, OpenAIProvider
-from flask_agora.providers.base import ModelRequest, PromptTooLong, TextDelta
+from flask_agora.providers.base import ModelRequest, PromptTooLong
+from tests.support.agui import text_of
+from tests.support.host import Host
+from tests.support.services import WebServer, free_port, wait_until
 
 pytestmark = [pytest.mark.opt_in, pytest.mark.timeout(900)]
 
@@ -23,25 +23,13 @@ def url(tmp_path_factory):
 
     model = tmp_path_factory.mktemp("model") / "smollm2.gguf"
     write_gguf(model)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     options = f"--host 127.0.0.1 --port {port} --offline --ctx-size 1024 --temp 0 --threads 1"
-    with subprocess.Popen(["llama-server", "--model", model, *options.split()]) as server:
-        try:
-            while not ready(f"http://127.0.0.1:{port}/health"):
-                assert server.poll() is None
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
+    with WebServer(["llama-server", "--model", model, *options.split()], port) as server:
+        with server.client() as client:
+            wait_until(lambda: client.get("/health").is_success, 120)
+        yield server.url
     model.unlink()
-
-
-def ready(url):
-    try:
-        return httpx2.get(url).is_success
-    except httpx2.ConnectError:
-        return False
 
 
 @pytest.fixture(params=["anthropic", "openai"])
@@ -57,13 +45,16 @@ def ask(provider, text, max_tokens=64):
     return list(provider.stream(request))
 
 
-def test_a_real_model_streams_an_answer(provider):
-    *chunks, reply = ask(provider, "What is the capital of France?")
-    deltas = [chunk.text for chunk in chunks if isinstance(chunk, TextDelta)]
-    assert len(deltas) > 1
-    assert "Paris" in "".join(deltas) == reply.parts[0]["text"]
-    assert reply.stop == "end"
-    assert 15 < reply.usage.prompt_tokens < 40
+def test_a_real_model_streams_a_turn_and_remembers_it_in_the_next(provider, tmp_path):
+    with contextlib.closing(Host(tmp_path, AGORA_MODEL=provider, AGORA_MAX_TOKENS=64)) as host:
+        events = host.user().stream("What is the capital of France?")
+        again = host.user().chat("Which city did you name?", threadId=events[0]["threadId"])
+        first, second = sorted(host.rows("ledger"), key=lambda row: row["id"])
+    assert "Paris" in text_of(events)
+    assert sum(event["type"] == "TEXT_MESSAGE_CONTENT" for event in events) > 1
+    assert "Paris" in again["text"]
+    assert (first["outcome"], second["outcome"]) == ("ok", "ok")
+    assert 15 < first["input_tokens"] + first["cache_read_tokens"] < 80
 
 
 def test_a_real_model_obeys_the_output_cap(provider):
