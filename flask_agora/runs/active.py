@@ -21,7 +21,6 @@ from flask_agora.messages import Json, Message, new_id
 from flask_agora.providers.base import Provider
 from flask_agora.records import Call, Run, Thread
 from flask_agora.runs.change import Change, Fenced, change
-from flask_agora.store import rows
 from flask_agora.streams.writer import Writer
 from flask_agora.tasks import Bell
 from flask_agora.tools import Approver, Tool
@@ -111,8 +110,7 @@ class ActiveRun:
     @cached_property
     def messages(self) -> list[Message]:
         """The stored messages that no summary stands for. `add_message` keeps it current."""
-        with self.runtime.store.read() as connection:
-            return rows.read_messages(connection, self.thread_id, self.thread.history_from)
+        return self.runtime.transcripts.read(self.thread)
 
     @cached_property
     def writer(self) -> Writer:

@@ -27,6 +27,7 @@ from flask_agora.runs.results import Paging
 from flask_agora.runs.text_decisions import TextDecisions
 from flask_agora.store import rows
 from flask_agora.store.database import Store
+from flask_agora.store.transcripts import Transcripts
 from flask_agora.streams import redis_log
 from flask_agora.streams.hub import Hub
 from flask_agora.streams.sql_log import SqlLog
@@ -50,6 +51,7 @@ class Runtime:
         self.identities = Identities(app, declarations)
         self.redis: Any = redis_log.connect(settings.redis_url) if settings.redis_url else None
         self.hub = Hub(SqlLog(store) if self.redis is None else redis_log.RedisLog(self.redis))
+        self.transcripts = Transcripts(store)
         self.tasks = Tasks()
         self.shutdown = Shutdown(settings.drain_seconds)
         self.jobs = Jobs(self)

@@ -1,0 +1,58 @@
+"""Spares a long thread from being read and parsed again in every turn."""
+
+import threading
+from collections import OrderedDict
+from typing import NamedTuple
+
+from flask_agora.messages import Message, estimate_tokens
+from flask_agora.records import Thread
+from flask_agora.store import rows
+from flask_agora.store.database import Store
+
+MIN_MESSAGES = 20
+MAX_BYTES = 32 * 1024 * 1024
+_MESSAGE_BYTES = 800
+
+
+class _Kept(NamedTuple):
+    after: int
+    messages: list[Message]
+    size: int
+
+
+class Transcripts:
+    """Keeps, for recent threads, the messages that come before the user's last one.
+
+    What a model sees of those never changes, so no process has to tell another to forget them.
+    They are shared between turns: change a copy, never the message.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def read(self, thread: Thread) -> list[Message]:
+        """The stored messages that no summary stands for."""
+        kept = self._kept.get(thread.id)
+        if kept is None or kept.after != thread.history_from:
+            kept = _Kept(thread.history_from, [], 0)
+        after = kept.messages[-1].seq if kept.messages else kept.after
+        with self._store.read() as connection:
+            newer = rows.read_messages(connection, thread.id, after)
+        last_ask = max((i for i, message in enumerate(newer) if message.role == "user"), default=0)
+        settled = newer[:last_ask]
+        if len(kept.messages) + len(settled) >= MIN_MESSAGES:
+            size = kept.size + 4 * estimate_tokens(settled) + _MESSAGE_BYTES * len(settled)
+            self._keep(thread.id, _Kept(kept.after, kept.messages + settled, size))
+        return kept.messages + newer
+
+    def _keep(self, thread_id: str, kept: _Kept) -> None:
+        with self._lock:
+            if old := self._kept.pop(thread_id, None):
+                self._size -= old.size
+            self._kept[thread_id] = kept
+            self._size += kept.size
+            while self._size > MAX_BYTES:
+                self._size -= self._kept.popitem(last=False)[1].size
