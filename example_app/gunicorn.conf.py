@@ -11,6 +11,13 @@ preload_app = True
 control_socket_disable = True
 
 
+def post_worker_init(worker):
+    import signal
+
+    # On Ctrl+C the master stops the workers. One that is told twice prints a traceback.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 def when_ready(server):
     from example_app.app import app
     from example_app.seed import ORDERS, PASSWORD, ROLES, email
