@@ -54,6 +54,8 @@ def decode(name: str, data: bytes) -> str:
     encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
     if encoding is None or is_pdf(data):
         raise mislabelled(name, "text")
+    if _is_mostly_utf8(data):  # For one stray byte, a code page would garble every accent.
+        encoding = "utf-8"
     try:
         text = tidy(data.decode(encoding))
     except UnicodeDecodeError as error:
@@ -62,6 +64,11 @@ def decode(name: str, data: bytes) -> str:
     if not text.strip():
         raise empty(name)
     return text
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    text = data.decode(errors="replace")
+    return len(text) - len(text.encode("ascii", "ignore")) > 4 * text.count("\ufffd")
 
 
 def tidy(text: str) -> str:

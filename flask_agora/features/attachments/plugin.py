@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 import sqlalchemy as sa
@@ -111,10 +111,16 @@ class Attachments:
     def sweep(self) -> None:
         self.uploads.discard(_a.expires_at <= time.time())
 
+    def export(self, scope: Json) -> Iterator[tuple[str, Iterable[Json]]]:
+        yield "attachment_files", map(self._exported, self.uploads.ids(_within(scope)))
+
+    def _exported(self, id: str) -> Json:
+        data = self.uploads.read(id)
+        return {"id": id, "base64": data and base64.b64encode(data).decode()}
+
     def erase(self, scope: Json, thread_ids: list[str] | None) -> None:
         if thread_ids is None:
-            owner = sa.true() if scope["owner"] is None else _a.owner == scope["owner"]
-            self.uploads.discard(_a.tenant == scope["tenant"], owner)
+            self.uploads.discard(_within(scope))
             return
         used_here = sa.select(_u.attachment_id).where(_u.thread_id.in_(thread_ids))
         elsewhere = sa.exists().where(_u.attachment_id == _a.id, _u.thread_id.not_in(thread_ids))
@@ -137,7 +143,7 @@ class Attachments:
             return _notice(part, "the model's provider refused a request that held it")
         if not _fit([*shown, file], run.scratch.get("file_allowance", self._settings.max_tokens)):
             return _notice(part, "there is no room left for it")
-        data = self.uploads.read_view(file)
+        data = self.uploads.read(file.view["key"])
         if data is None:
             log.error("The attachment %s is not in the store. Do all processes share it?", file.id)
             return _notice(part, "it is missing from the store")
@@ -153,6 +159,11 @@ class Attachments:
             "data": base64.b64encode(data).decode(),
             "tokens": file.view["tokens"],
         }
+
+
+def _within(scope: Json) -> sa.ColumnElement[bool]:
+    of_tenant: sa.ColumnElement[bool] = _a.tenant == scope["tenant"]
+    return of_tenant if scope["owner"] is None else of_tenant & (_a.owner == scope["owner"])
 
 
 def _attached(message: Message) -> list[Part]:

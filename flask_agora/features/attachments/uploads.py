@@ -118,8 +118,12 @@ class Uploads:
             return found[0]
         raise not_found("attachment")
 
-    def read_view(self, attachment: Attachment) -> bytes | None:
-        return self._files.get(attachment.view["key"])
+    def ids(self, *conditions: Any, limit: int | None = None) -> list[str]:
+        with self._store.read() as connection:
+            return list(connection.scalars(sa.select(_a.id).where(*conditions).limit(limit)))
+
+    def read(self, key: str) -> bytes | None:
+        return self._files.get(key)
 
     def keep(self, ids: list[str], until: float) -> None:
         """Put off the expiry of those that are still unsent."""
@@ -132,12 +136,7 @@ class Uploads:
 
     def discard(self, *conditions: Any) -> None:
         """Delete these attachments. If that fails half way, the sweeper finishes it."""
-        chosen = sa.select(_a.id).where(*conditions).limit(_BATCH)
-        while True:
-            with self._store.read() as connection:
-                ids = connection.scalars(chosen).all()
-            if not ids:
-                return
+        while ids := self.ids(*conditions, limit=_BATCH):
             for id in ids:
                 doomed = attachments.update().where(_a.id == id, *conditions)
                 with self._store.write() as connection:

@@ -18,6 +18,8 @@ LOCAL_RERANKER = "Xenova/ms-marco-MiniLM-L-6-v2"
 BATCH = 32
 """Texts a call: within the default limits of hosted endpoints and of self-hosted servers."""
 
+QUERY_SECONDS = 10
+
 Meter = Callable[[str, int], None]
 """Told the model and the tokens of each call that costs money."""
 
@@ -58,6 +60,8 @@ class Embedder:
         if kind == "local":
             embed = client.query_embed if query else client.passage_embed
             return off_the_hub(lambda: list(embed(texts)))
+        if query:  # A turn is waiting, and can go on with keywords.
+            client = client.with_options(max_retries=0, timeout=QUERY_SECONDS)
         # Floats, since not every compatible server knows the SDK's default of base64.
         reply = client.embeddings.create(model=model, input=texts, encoding_format="float")
         meter(model, reply.usage.prompt_tokens if reply.usage else sum(map(text_tokens, texts)))
@@ -65,7 +69,7 @@ class Embedder:
 
     def _load(self, kind: str, model: str) -> Any:
         if kind == "openai":
-            return require("openai", "openai").OpenAI(**{"timeout": 20, **self._options})
+            return require("openai", "openai").OpenAI(**{"timeout": 120, **self._options})
         return _fastembed().TextEmbedding(model, **self._options)
 
 

@@ -3,10 +3,12 @@
 import dataclasses
 import logging
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from flask_agora.errors import AgoraError
+from flask_agora.errors import ConfigurationError
 from flask_agora.features.retrieval import keywords
 from flask_agora.features.retrieval.embedders import Meter
 from flask_agora.features.retrieval.index import Index
@@ -49,10 +51,21 @@ def search(index: Index, scope: Scope, query: str, top_k: int, meter: Meter) -> 
     found = _find(index, scope, query, max(top_k, DEPTH) if reranker else top_k, meter)
     if reranker and found:
         texts = [f"{passage.heading or ''}\n{passage.text}".strip() for passage in found]
-        scores = zip(found, reranker.scores(query, texts), strict=True)
-        found = [dataclasses.replace(passage, score=score) for passage, score in scores]
-        found.sort(key=lambda passage: -passage.score)
-    return found[:top_k]
+        with _optional("Reranking"):
+            scores = zip(found, reranker.scores(query, texts), strict=True)
+            found = [dataclasses.replace(passage, score=score) for passage, score in scores]
+    return _varied(found, top_k)
+
+
+@contextmanager
+def _optional(stage: str) -> Iterator[None]:
+    """An outage makes the answers worse, and must not stop them. A wrong setting still raises."""
+    try:
+        yield
+    except ConfigurationError:
+        raise
+    except Exception:
+        log.exception("%s failed, so this search goes without it.", stage)
 
 
 def _find(index: Index, scope: Scope, query: str, count: int, meter: Meter) -> list[Passage]:
@@ -66,15 +79,11 @@ def _find(index: Index, scope: Scope, query: str, count: int, meter: Meter) -> l
     found: list[Passage] = []
     for attempt in range(_ATTEMPTS):
         nearest = None
-        try:
-            if index.embedder:
+        if index.embedder:
+            with _optional("Vector search"):
                 if vector is None:
                     vector = index.embedder.embed([query], meter, query=True)[0]
                 nearest = _nearest(index, scope, vector, depth * 4**attempt)
-        except AgoraError:
-            raise
-        except Exception:
-            log.exception("Vector search failed, so this search uses keywords alone.")
         with index.store.read() as connection:
             ranking = keywords.search(connection, scope, sizes, words, depth)
             if nearest:
@@ -88,6 +97,7 @@ def _find(index: Index, scope: Scope, query: str, count: int, meter: Meter) -> l
 
 def _varied(found: list[Passage], count: int) -> list[Passage]:
     """The best ones, with a copy of an earlier text only if there is nothing else."""
+    found = sorted(found, key=lambda passage: -passage.score)
     firsts = {passage.text: passage for passage in reversed(found)}
     chosen = sorted(found, key=lambda passage: firsts[passage.text] is not passage)[:count]
     return sorted(chosen, key=lambda passage: -passage.score)

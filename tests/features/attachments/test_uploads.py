@@ -166,6 +166,13 @@ def test_erasure_takes_one_users_files_or_a_whole_tenants(host):
     assert len(host.rows("blobs")) == 1
 
 
+def test_an_export_holds_the_users_own_files(host):
+    mine = upload(host.user(), "a.txt", b"Mine")
+    upload(host.user("neighbour"), "b.txt", b"Theirs")
+    [(_, rows)] = host.runtime.features["attachments"].export({"tenant": "a", "owner": "7"})
+    assert list(rows) == [{"id": mine["mediaId"], "base64": "TWluZQ=="}]
+
+
 def test_visitors_upload_only_where_the_host_allows_it(make_host):
     upload(make_host(AGORA_ANONYMOUS=True).user(None), "a.txt", b"x", expect=403)
     host = make_host(AGORA_ANONYMOUS=True, AGORA_ATTACHMENTS={"anonymous": True})

@@ -56,6 +56,13 @@ def test_a_reranker_orders_more_passages_than_it_returns(make_host):
     assert ids(documents.search("refund", actor=A)) == ["9", "8"]
 
 
+def test_a_search_goes_on_without_a_reranker_that_fails(make_host, caplog):
+    documents = make_host(AGORA_RETRIEVAL={"reranker": lambda *_: 1 / 0}).agora.documents
+    documents.add("terms", "A refund.", tenant="a")
+    assert ids(documents.search("refund", actor=A)) == ["terms"]
+    assert "Reranking failed" in caplog.text
+
+
 def test_a_copy_of_a_passage_gives_way_to_a_different_one(host):
     for id, text in [(1, "refund"), (2, "refund"), (3, "A refund takes a while.")]:
         host.agora.documents.add(id, text, tenant="a")

@@ -95,6 +95,7 @@ BAD_FILES = [
     ("a.pdf", pdf("Hi", password="secret"), "is encrypted"),
     ("a.pdf", pdf(""), "OCR"),
     ("a.pdf", b"Plain text", "labelled as a PDF"),
+    ("a.txt", "Café, naïve résumé. ".encode() * 9 + b"Caf\xe9.", "byte 219 is not valid utf-8"),
     ("a.txt", image(), "labelled as text"),
     ("a.csv", b'a,b\n1,"two\n3,4\n', "line 3"),
     ("a.html", b"<div>" * 2000 + b"Deep", "nested more than"),

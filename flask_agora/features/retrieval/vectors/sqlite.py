@@ -3,6 +3,7 @@
 The file is opened with APSW, since many builds of Python's own sqlite3 cannot load extensions.
 """
 
+import itertools
 import json
 import threading
 import time
@@ -87,13 +88,25 @@ class SqliteVectors:
     def _connect(self) -> Iterator[Any]:
         with self._lock:
             if self._connection is None:
-                connection = require("apsw", "rag").Connection(self._path)
-                connection.enable_load_extension(True)
-                connection.load_extension(require("sqlite_vec", "rag").loadable_path())
-                connection.set_busy_handler(_wait)
-                connection.execute(_SCHEMA).fetchall()
-                self._connection = connection
+                self._connection = _open(self._path)
             yield self._connection
+
+
+def _open(path: str) -> Any:
+    apsw = require("apsw", "rag")
+    connection = apsw.Connection(path)
+    connection.enable_load_extension(True)
+    connection.load_extension(require("sqlite_vec", "rag").loadable_path())
+    # When two processes turn a new file to WAL, SQLite refuses one without asking a busy handler.
+    for attempts in itertools.count():
+        try:
+            connection.execute(_SCHEMA).fetchall()
+            break
+        except apsw.BusyError:
+            if not _wait(attempts):
+                raise
+    connection.set_busy_handler(_wait)
+    return connection
 
 
 def _wait(attempts: int) -> bool:
