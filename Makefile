@@ -4,16 +4,23 @@ PORT ?= 8000
 TURNS ?= 2000
 
 BIN := .venv/bin
+CORE_TESTS := tests/runs/test_turns.py tests/store tests/cli tests/faults tests/test_hosts.py
 EXTRAS = $(shell $(PYTHON) -c "import tomllib; \
 	print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'], sep=',')")
 
-.PHONY: demo test lint format soak bench dist setup
+.PHONY: demo test test-oldest lint format soak bench dist setup
 
 demo: .venv/.server
 	$(BIN)/gunicorn --config example_app/gunicorn.conf.py --bind 127.0.0.1:$(PORT) example_app.app:app
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not opt_in" $(ARGS)
+
+test-oldest: .venv/.pip
+	$(PYTHON) -m venv --without-pip .venv/oldest
+	$(BIN)/python -m pip --python .venv/oldest/bin/python install --quiet \
+		--editable ".[server,postgres,mysql]" --group dev --requirement tests/oldest.txt
+	.venv/oldest/bin/python -m pytest -n 2 --dist loadfile -m "not opt_in" $(or $(ARGS),$(CORE_TESTS))
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,11 +1,18 @@
 """The programs that serve an app: gunicorn, an RQ worker and nginx."""
 
 import sys
+from importlib.metadata import version
 
 import httpx2
+from packaging.version import Version
 
 from tests.support.processes import Process, free_port, is_listening, program
 from tests.support.web import Client
+
+# Newer gunicorns would all open the same one, in the user's home.
+_NO_CONTROL_SOCKET = (
+    ["--no-control-socket"] if Version(version("gunicorn")).release >= (25, 1) else []
+)
 
 
 class WebServer(Process):
@@ -35,7 +42,7 @@ class Gunicorn(WebServer):
     def __init__(self, app, *arguments, workers=1, worker_class="gevent", **options):
         port = free_port()
         command = [
-            *(sys.executable, "-m", "gunicorn", "--no-control-socket"),
+            *(sys.executable, "-m", "gunicorn", *_NO_CONTROL_SOCKET),
             *("--bind", f"127.0.0.1:{port}", "--workers", workers),
             *("--worker-class", worker_class, "--timeout", 120, *arguments, app),
         ]
