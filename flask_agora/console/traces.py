@@ -83,7 +83,8 @@ class Trace:
         children.sort(key=lambda span: span.start)
         details = views.run(self._reading, run)
         details["usage"]["costUsd"] = self.cost(self._entries_of[run.id])
-        return Span("run", run.agent, run.status, run.created_at, run.ended_at, details, children)
+        start = run.started_at or run.created_at
+        return Span("run", run.agent, run.status, start, run.ended_at, details, children)
 
     def cost(self, entries: Sequence[Any]) -> float | None:
         """In USD, with later corrections; ``None`` if that of any call is unknown."""

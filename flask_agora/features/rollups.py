@@ -8,6 +8,7 @@ A total is its rollup plus the rows that still have the mark.
 from __future__ import annotations
 
 import functools
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,6 +36,8 @@ MEASURES = [column.name for column in rollups.c if not column.primary_key]
 _BATCH = 500
 _BATCHES_A_SWEEP = 40
 """Leases are swept by the same thread, which a backlog must not keep for long."""
+_PAUSE_SECONDS = 0.02
+"""Between batches, so that turns get SQLite's write lock and gevent's hub."""
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _LOCK = "rollups"
 
@@ -173,6 +176,7 @@ class Rollups:
             for _ in range(_BATCHES_A_SWEEP):
                 if self._count(source, source.final) < _BATCH:
                     break
+                time.sleep(_PAUSE_SECONDS)
 
     def erase(self, scope: dict[str, Any], thread_ids: Sequence[str] | None) -> None:
         """Count what is about to go, and take an erased actor's id off the totals."""
