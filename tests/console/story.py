@@ -21,11 +21,15 @@ class Story:
     approvals: dict = field(default_factory=dict)
 
     def paths(self, rules):
-        """Each rule, with each id that fits it."""
+        """Each rule, with ids that between them show every kind of row."""
         for rule in rules:
-            ids = self.runs if "/runs/" in rule else self.threads
-            ids = self.approvals if "/approvals/" in rule else ids
-            yield from dict.fromkeys(rule.replace("<id>", id) for id in ids.values())
+            if "/runs/" in rule:
+                ids = [self.runs[name] for name in ("read", "delegated", "failed", "unknown")]
+            elif "/approvals/" in rule:
+                ids = self.approvals.values()
+            else:
+                ids = [self.threads[name] for name in ("delegated", "unknown")]
+            yield from dict.fromkeys(rule.replace("<id>", id) for id in ids)
 
 
 def equip(host):

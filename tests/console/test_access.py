@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import pytest
@@ -117,26 +118,34 @@ def test_a_directory_that_fails_leaves_the_ids(shop, caplog):
     assert "must return Actors" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "query",
-    [
-        "from=2027-02-30",
-        "from=2027-02-01&to=2027-01-01",
-        "from=0001-01-01&to=9999-12-31",
-        "from=1970-01-01&to=2100-01-01",
-        "to=1970-01-01",
-        "limit=0",
-        "limit=201",
-        "cursor=%00%ff'",
-        "cursor=999999999",
-        f"actor={'x' * 500}",
-        "status=%25&tool=%00&agent=%ed%a0%80&event=_&shown=%00&_scheme=x&id=1&format=x",
-    ],
-)
-def test_an_odd_query_is_answered_or_refused(make_shop, postgresql_url, query):
+ODD_QUERIES = [
+    "from=2027-02-30",
+    "from=2027-02-01&to=2027-01-01",
+    "from=0001-01-01&to=9999-12-31",
+    "from=1970-01-01&to=2100-01-01",
+    "to=1970-01-01",
+    "limit=0",
+    "limit=201",
+    "cursor=%00%ff'",
+    "cursor=999999999",
+    f"actor={'x' * 500}",
+    "status=%25&tool=%00&agent=%ed%a0%80&event=_&shown=%00&_scheme=x&id=1&format=x",
+]
+
+
+def test_an_odd_query_is_answered_or_refused(make_shop, postgresql_url):
     shop = make_shop(AGORA_DATABASE_URL=postgresql_url)
     script(shop, "Hello.")
     shop.user().chat()
-    for rule in READS:
+    for query, rule in itertools.product(ODD_QUERIES, READS):
         response = shop.user("root").get(f"{rule.replace('<id>', '%00')}?{query}")
-        assert response.status_code in (200, 400, 404), rule
+        assert response.status_code in (200, 400, 404), (rule, query)
+
+
+def test_a_tenant_is_not_told_the_name_of_an_operator_from_another(shop):
+    story = play(shop, user="customer-b", finance="finance-b")
+    settle = f"/governance/approvals/{story.approvals['unknown']}/settle"
+    assert shop.user("root").post(settle, {"succeeded": True}).status_code == 200
+    assert "Root" in shop.user("root").get("/governance/audit").text
+    for path in story.paths(READS):
+        assert "Root" not in shop.user("admin-b").get(path).text, path
