@@ -101,7 +101,7 @@ def test_a_sub_agent_shows_its_progress_and_its_card(site, live, model, hold):
 
 
 @configured(detaches_to=["research"])
-def test_a_detached_agent_is_shown_until_its_answer_arrives(site, live, model, hold):
+def test_a_detached_agent_is_shown_until_it_is_cancelled_or_answers(site, live, model, hold):
     live.agora.agent("research", instructions="Dig.")
 
     def reply(request):
@@ -113,9 +113,14 @@ def test_a_detached_agent_is_shown_until_its_answer_arrives(site, live, model, h
     page = site.open()
     say(page, "Look into it")
     expect(page.locator(".answer")).to_have_text(["Started."])
+    button(page, "Cancel").click()
+    expect(page.locator(".answer").last).to_contain_text("was stopped")
+
+    say(page, "Look again")
+    expect(page.locator(".answer")).to_have_count(3)
     expect(page.get_by_text("Research is working in the background")).to_be_visible()
     hold.release()
-    expect(page.locator(".answer")).to_have_text(["Started.", "Found it here"])
+    expect(page.locator(".answer").last).to_have_text("Found it here")
     expect(page.get_by_text("in the background")).to_have_count(0)
 
 

@@ -193,6 +193,18 @@ def test_cards_are_decided_in_the_chat_and_the_run_goes_on(site, live, model):
     assert ran == [(2, 50), (1, 20)]
 
 
+def test_a_user_who_asks_not_to_be_asked_again_is_not(site, live, model):
+    ran = live.add_refund()
+    model.script([call("refund", number=1, amount=5), call("refund", number=2, amount=5), "Both."])
+    page = site.open()
+    say(page, "Refund them")
+    page.get_by_label("ask again").check()
+    button(page, "Approve").click()
+    expect(page.locator(".answer")).to_have_text("Both.")
+    expect(page.locator(".approval").last).to_contain_text("You chose not to be asked again.")
+    assert ran == [(1, 5), (2, 5)]
+
+
 def test_the_inbox_gains_cards_and_outcomes_without_losing_what_is_typed(site, live, model):
     ran = live.add_refund(approver="finance")
 
