@@ -25,9 +25,8 @@ if (!customElements.get("agora-frame")) {
       if (Number.isFinite(data?.height)) {
         this.#frame.height = Math.min(Math.max(data.height, this.#props.height), 2000);
       }
-      // Only a suggestion, and only while the user is in the frame: were it sent as a message,
-      // the model could answer "yes" to its own approval card.
-      if (typeof data?.suggest === "string" && this.getRootNode().activeElement === this.#frame) {
+      // Only a suggestion: were it sent, the model could answer "yes" to its own approval card.
+      if (typeof data?.suggest === "string") {
         const detail = { text: data.suggest.slice(0, 8192) };
         this.dispatchEvent(new CustomEvent("agora:suggest", { detail, bubbles: true, composed: true }));
       }

@@ -5,7 +5,8 @@ import math
 from flask_agora.features.genui.components import Chart
 
 _SUFFIXES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
-_MAX_LABELS = 7
+_MAX_LABELS = 12
+_SPACED_LABELS = 4
 
 
 class Plot:
@@ -24,11 +25,13 @@ class Plot:
     def ticks(self) -> list[tuple[float, str]]:
         return [(self._y(value), _short(value)) for value in self._ticks]
 
-    def labels(self) -> list[tuple[float, str, int]]:
-        """As many labels as have room: each one's place, text and longest length."""
-        every = math.ceil(len(self._chart.labels) / _MAX_LABELS)
-        shown = list(enumerate(self._chart.labels))[::every]
-        return [(self._x(index), label, 60 // len(shown)) for index, label in shown]
+    def spaced_labels(self) -> list[tuple[float, str]]:
+        """A few of the labels, and their places, if there are too many to show them all."""
+        labels = list(enumerate(self._chart.labels))
+        if len(labels) <= _MAX_LABELS:
+            return []
+        every = math.ceil(len(labels) / _SPACED_LABELS)
+        return [(self._x(index), label) for index, label in labels[::every]]
 
     def bars(self, number: int) -> list[tuple[str, float, float, float, float, float]]:
         """The label, value, x, y, width and height of each bar of a series."""

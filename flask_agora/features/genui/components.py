@@ -6,7 +6,15 @@ A component's docstring and field descriptions are what the model reads about it
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    model_validator,
+)
 from pydantic.json_schema import SkipJsonSchema
 
 
@@ -82,7 +90,9 @@ class Callout(Component):
         return _lines(self.title, self.text)
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return value
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "" if value is None else str(value)
@@ -93,9 +103,7 @@ class Table(Component):
 
     title: str | None = None
     columns: list[str] = Field(min_length=1, max_length=30)
-    rows: list[list[Annotated[Any, AfterValidator(_cell)]]] = Field(
-        max_length=1000, description="Cells are text or numbers."
-    )
+    rows: list[list[Annotated[str, BeforeValidator(_cell)]]] = Field(max_length=1000)
 
     @model_validator(mode="after")
     def _rows_fit(self) -> Self:

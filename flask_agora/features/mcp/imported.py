@@ -43,9 +43,12 @@ class ImportedTools:
         # They are not served onwards, so two apps that import each other cannot go in circles.
         if "direct_call" in run.record.input:
             return
-        for source in self.sources:
+        # A job that executes one approved call should not start every server.
+        only = run.scratch.get("only_tool")
+        sources = [s for s in self.sources if only is None or only.startswith(f"{s.name}__")]
+        for source in sources:
             source.refresh()
-        for source in self.sources:
+        for source in sources:
             yield from source.tools()
 
     def stop(self, app: Flask) -> None:

@@ -54,9 +54,11 @@ class ClientView:
 
     def _snapshot(self, stored: list[Json]) -> Event:
         messages: list[Json] = []
+        # A client that edits a message sends its id again, which then stands for the later one.
+        latest = {each.get("metadata", {}).get("clientId"): each["id"] for each in stored}
+        client_ids = {id: client_id for client_id, id in latest.items() if client_id}
         for message in stored:
-            client_id = message.get("metadata", {}).get("clientId")
-            messages.append(message | {"id": client_id} if client_id else message)
+            messages.append(message | {"id": client_ids.get(message["id"], message["id"])})
             for id, activity in self._activities(message):
                 messages.append({"id": id, "role": "activity", **activity})
         return events.snapshot(messages)

@@ -14,9 +14,11 @@ from flask_agora.web.routing import Routes
 
 routes = Routes(access="public", when=lambda settings: settings.genui and settings.genui.iframe)
 
+# A suggestion is passed on only just after the user has clicked or typed in the frame.
 _RELAY = """
 const inner = () => document.querySelector("iframe").contentWindow;
 addEventListener("message", ({ source, data }) => {
+  if (data?.suggest !== undefined && !navigator.userActivation.isActive) return;
   if (source === parent) inner().postMessage(data, "*");
   else if (source === inner()) parent.postMessage(data, "*");
 });
@@ -62,7 +64,7 @@ _HEADERS = {
         "style-src 'unsafe-inline'; img-src data: blob:; media-src data: blob:; font-src data:; "
         "frame-ancestors 'self'"
     ),
-    # An empty list also stops what that policy cannot, such as <link rel="preconnect">.
+    # An empty list also stops the connection that Chromium opens before it refuses a navigation.
     "Connection-Allowlist": "()",
     "X-DNS-Prefetch-Control": "off",
     "Referrer-Policy": "no-referrer",

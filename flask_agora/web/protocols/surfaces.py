@@ -83,8 +83,14 @@ def _plain(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def _pairs(values: Json) -> list[Json]:
+    return [text(f"{name}: {_plain(value)}") for name, value in values.items()]
+
+
 def of_approval(approval: Json) -> Json:
-    lines = [text(f"{name}: {_plain(value)}") for name, value in approval["arguments"].items()]
+    preview = approval["details"].get("preview", {})
+    lines = [text(preview)] if isinstance(preview, str) else _pairs(preview)
+    lines += _pairs(approval["arguments"])
     context, approver = {"interruptId": approval["id"]}, approval["approver"]
     if approver == REQUESTER:
         last = row(
