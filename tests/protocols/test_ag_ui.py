@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.protocols.peers import PeerError, texts
+from tests.support.agui import check_stream, shown
 from tests.support.host import Host
 from tests.support.model_server import Hold, answer, call, http_error, thinking
 
@@ -231,6 +232,15 @@ def test_a_requester_cannot_approve_by_resume_what_a_manager_must(host, model):
     decided = post(host.user("finance"), resume=resolved(id))
     assert [event["type"] for event in decided.events] == ["RUN_STARTED", "RUN_FINISHED"]
     assert ran == [(7, 10)]
+
+
+def test_another_process_can_take_the_resume(make_host, model):
+    first, second = make_host(**Host.LIVE), make_host(**Host.LIVE)
+    first.add_refund()
+    ran = second.add_refund()
+    model.script([["One moment.", REFUND], "Done."])
+    events = post(second.user(), resume=resolved(pending(first.user()))).events
+    assert (ran, shown(check_stream(events))[-1]) == ([(7, 10)], "Done.")
 
 
 def test_history_from_the_client_authorizes_nothing(host, model):

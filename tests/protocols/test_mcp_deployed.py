@@ -64,18 +64,17 @@ def test_official_servers_work_in_both_kinds_of_process_and_none_is_left_behind(
         assert turn.json()["text"].split("|") == [sentence, sentence, str(n + 100), str(n + 100)]
 
     # The first leaves a timer running, which keeps that server alive after its input closes.
-    actions = [call("js__toggle-simulated-logging"), call("py-http__ship", region="Évora")]
+    actions = [call(f"{name}__toggle-simulated-logging") for name in ("js", "js-http")]
+    actions += [call(f"{name}__ship", region="Évora") for name in ("py", "py-http")]
     model.script([actions, "Proposed."])
-    results = []
-    for approval in customer.post("/agent/chat", json={"message": "Go"}).json()["approvals"]:
+    approvals = customer.post("/agent/chat", json={"message": "Go"}).json()["approvals"]
+    assert len(approvals) == 4
+    for approval in approvals:
         path = f"/agent/approvals/{approval['id']}"
         assert finance.post(f"{path}/approve").status_code == 200
-        results.append(wait_until(lambda path=path: finance.get(path).json()["result"], 120))
-    assert ["Started simulated" in " ".join(results), "Shipped to Évora" in " ".join(results)] == [
-        True,
-        True,
-    ]
-    assert "agora-execute-" in worker.log
+        result = wait_until(lambda path=path: finance.get(path).json()["result"], 120)
+        assert result.startswith("Shipped to Évora" if "ship" in approval["tool"] else "Started")
+        assert approval["id"] in worker.log
     wait_until(lambda: not descendants(worker))
 
     [web_worker] = web.children()

@@ -33,7 +33,8 @@ WAYS_OUT = {
 }
 PRELUDE = """
 const url = "http://127.0.0.1:PORT/";
-const add = (tag, props) => document.body.appendChild(Object.assign(document.createElement(tag), props));
+const add = (tag, props) =>
+  document.body.appendChild(Object.assign(document.createElement(tag), props));
 function stun() {
   const peer = window.peer = new RTCPeerConnection({iceServers: [{urls: "stun:127.0.0.1:PORT"}]});
   peer.createDataChannel("x");
@@ -131,11 +132,18 @@ def test_a_frame_is_interactive_but_can_only_suggest_a_message(site, model):
 
 
 @pytest.mark.parametrize("allowlist", [True, False], ids=["whole", "without Connection-Allowlist"])
-def test_script_in_a_frame_reaches_neither_the_page_nor_the_network(site, model, page, monkeypatch, allowlist):
+def test_script_in_a_frame_reaches_neither_the_page_nor_the_network(
+    site, model, page, monkeypatch, allowlist
+):
     *staying, leaving = WAYS_OUT
     if not allowlist:
         monkeypatch.delitem(_HEADERS, "Connection-Allowlist")
-    probes = ["parent.document.title", "top.document.title", "document.cookie", "localStorage.length"]
+    probes = [
+        "parent.document.title",
+        "top.document.title",
+        "document.cookie",
+        "localStorage.length",
+    ]
     report = "".join(f"try {{ {probe}; seen++ }} catch {{}}\n" for probe in probes)
     report = f"let seen = 0; {report} document.querySelector('p').append(` saw ${{seen}}`);"
     site.tolerated.append("")

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from jinja2 import DictLoader
 
 from flask_agora import ConfigurationError, ToolError
-from flask_agora.features.genui.charts import Plot
 from flask_agora.features.genui import partial
 from flask_agora.features.genui.catalog import Catalog, Entry, dump
+from flask_agora.features.genui.charts import Plot
 from flask_agora.features.genui.components import BUILTINS, Frame
 from flask_agora.ui import Callout, Card, Chart, Component, Table, Text
 from tests.protocols.trees import EVERYTHING, ORDERS, node
@@ -116,19 +116,27 @@ def test_the_model_is_offered_only_what_the_client_can_draw(host, model):
     host.user().chat(uiCapabilities={"components": []})
     assert model.requests[0]["tools"][0]["input_schema"]["properties"]["type"]["enum"] == ["Table"]
     assert model.requests[1].tools == []
-    assert "uiCapabilities" in host.user().chat(expect=400, uiCapabilities={"components": 1})["message"]
+    assert (
+        "uiCapabilities"
+        in host.user().chat(expect=400, uiCapabilities={"components": 1})["message"]
+    )
 
 
 @pytest.mark.parametrize(("version", "drawn"), [(2, True), (1, False)])
 def test_a_tool_presents_its_result_or_else_its_text(make_host, model, version, drawn):
     host = make_host()
     host.agora.component(OrderCard)
-    host.agora.tool(name="order", present=lambda o: OrderCard(**o))(lambda: {"number": 7, "total": 5})
+    host.agora.tool(name="order", present=lambda o: OrderCard(**o))(
+        lambda: {"number": 7, "total": 5}
+    )
     model.script([call("order"), "There."])
     known = {"components": [{"name": "OrderCard", "version": version}]}
     [view] = views(host, host.user().chat(uiCapabilities=known)["threadId"])
     assert (view["tree"] is not None, view["text"]) == (drawn, "number: 7\ntotal: 5")
-    assert (model.requests[1].tools, model.requests[1].results) == (["order"], ['{"number":7,"total":5}'])
+    assert (model.requests[1].tools, model.requests[1].results) == (
+        ["order"],
+        ['{"number":7,"total":5}'],
+    )
 
 
 def test_a_proposal_presents_its_result_with_its_outcome(host, model):
@@ -138,11 +146,15 @@ def test_a_proposal_presents_its_result_with_its_outcome(host, model):
     result = host.user().chat()
     assert views(host, result["threadId"]) == []
     host.user("finance").approve(result["approvals"][0]["id"])
-    assert [view["text"] for view in views(host, result["threadId"])] == ["text: Refunded 40", "Bye"]
+    assert [view["text"] for view in views(host, result["threadId"])] == [
+        "text: Refunded 40",
+        "Bye",
+    ]
 
 
 @pytest.mark.parametrize(
-    "present", [lambda _: 1 / 0, lambda _: "<b>", lambda _: Card(children=[Receipt(text="unknown")])]
+    "present",
+    [lambda _: 1 / 0, lambda _: "<b>", lambda _: Card(children=[Receipt(text="unknown")])],
 )
 def test_a_failure_to_present_goes_to_the_handler_and_the_result_stands(host, model, present):
     ran, told = host.add_refund(present=present), []
@@ -187,7 +199,9 @@ def test_every_prefix_of_a_tree_gives_a_draft_that_can_be_drawn(make_host, caplo
 
 def test_drafts_of_a_long_tree_stay_in_proportion_to_it(monkeypatch):
     monkeypatch.setattr(partial, "_INTERVAL", 0)
-    text = json.dumps(dump(Table(columns=["a", "b"], rows=[["word " * 20, n] for n in range(1000)])))
+    text = json.dumps(
+        dump(Table(columns=["a", "b"], rows=[["word " * 20, n] for n in range(1000)]))
+    )
     draft = partial.Draft(Catalog(map(Entry, BUILTINS)))
     sent = [draft.feed(text[at : at + 10]) for at in range(0, len(text), 10)]
     assert len(text) < sum(len(json.dumps(tree)) for tree in sent if tree) < 12 * len(text)
