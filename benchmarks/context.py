@@ -65,13 +65,19 @@ def serve(pipe):
         pipe.send((summarized, largest, server.refused))
 
 
-def thread():
+def threads():
+    for caps in ({}, {"max_messages": 200}, {"trigger_tokens": 12_000}):
+        print(f"AGORA_COMPACTION = {caps}")
+        thread(caps)
+
+
+def thread(caps):
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
     os.environ.update(ours.recv())
     costs, thread_id = [], None
     with tempfile.TemporaryDirectory() as folder:
-        host = Host(Path(folder), AGORA_COMPACTION={"window": WINDOW})
+        host = Host(Path(folder), AGORA_COMPACTION={"window": WINDOW, **caps})
         user = host.user()
         for turn in range(TURNS):
             started = time.process_time()
@@ -120,4 +126,4 @@ def guardrails():
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or ("thread", "guardrails"):
-        {"thread": thread, "guardrails": guardrails}[part]()
+        {"thread": threads, "guardrails": guardrails}[part]()

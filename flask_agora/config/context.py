@@ -46,7 +46,7 @@ Switchable = BeforeValidator(_switched)
 
 class Compaction(Section):
     trigger_tokens: Count = 150_000
-    max_messages: Count = 200
+    max_messages: Count | None = None
     min_messages: Annotated[int, Field(strict=True, ge=0)] = 20
     keep: Annotated[Share, Field(le=0.5)] = 0.25
     micro_at: Share = 0.85

@@ -1,5 +1,6 @@
 """Keeps a thread within the model's window. The stored transcript is never changed."""
 
+import math
 from typing import ClassVar
 
 from flask_agora.features.compaction import summaries
@@ -77,7 +78,7 @@ class Compactor:
 
     def _is_over(self, tokens: int, count: int, trigger: float) -> bool:
         settings = self._settings
-        return count > settings.max_messages or (
+        return count > (settings.max_messages or math.inf) or (
             tokens > trigger and count >= settings.min_messages
         )
 

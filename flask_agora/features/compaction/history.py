@@ -62,8 +62,8 @@ class History:
         return max(estimate, min(self._run.thread.context_tokens, _MAX_SCALE * estimate))
 
     def shrink_to_keep(self) -> bool:
-        keep = self._settings.keep
-        return self.shrink(self.trigger * keep, self._settings.max_messages * keep)
+        keep, most = self._settings.keep, self._settings.max_messages or math.inf
+        return self.shrink(self.trigger * keep, most * keep)
 
     def shrink(self, tokens: float, count: float = math.inf, *, must: bool = False) -> bool:
         """Summarize all but the newest ``tokens`` and ``count`` messages. Whether any went.

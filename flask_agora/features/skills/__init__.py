@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from flask_agora.actors import Actor
-from flask_agora.errors import ConfigurationError, ToolError
+from flask_agora.errors import ConfigurationError, Refusal, ToolError
 from flask_agora.features.skills import folders
 from flask_agora.features.skills.skill import SCOPES, Skill
 from flask_agora.globals import current_run
@@ -85,8 +85,8 @@ class Skills:
             raise ToolError("This skill has no such file.")
         try:
             return folders.read_text(path)
-        except ValueError as error:
-            raise ToolError(f"That file cannot be read: {error}.") from None
+        except Refusal as refusal:
+            raise ToolError(refusal.message) from None
 
     def _read_configured(self) -> list[Skill]:
         skills = folders.read_folders(self._path(folder) for folder in self._settings.folders)

@@ -6,14 +6,11 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from flask_agora.errors import ConfigurationError
-from flask_agora.features.skills.skill import Skill
+import yaml
 
-try:
-    import charset_normalizer
-    import yaml
-except ImportError as error:
-    raise ConfigurationError("Skills need an extra: pip install 'flask-agora[skills]'") from error
+from flask_agora.errors import ConfigurationError, Refusal
+from flask_agora.features import files
+from flask_agora.features.skills.skill import Skill
 
 MAX_FILE_BYTES = 1 << 20
 _SKILL_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"
@@ -23,21 +20,16 @@ _PROSE_FIELD = re.compile(r"""^(description:)[^\S\n]+([^\s"'|>].*)$""", re.MULTI
 
 
 def read_text(path: Path) -> str:
-    """A text file's content. The `ValueError` for any other file says why not."""
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    match = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings).best()
-    if match is None:
-        raise ValueError("it is not text; save it as UTF-8")
-    return re.sub(r"\r\n?", "\n", str(match))
+    """A text file's content. The `Refusal` for any other file says why not."""
+    files.check_size(path.name, path.stat().st_size, MAX_FILE_BYTES)
+    return files.decode(path.name, path.read_bytes())
 
 
 def read_skill(path: Path) -> Skill:
     try:
         stat = path.stat()
         return _read_version(path, stat.st_mtime_ns, stat.st_size)
-    except (OSError, ValueError, yaml.YAMLError) as error:
+    except (OSError, Refusal, ValueError, yaml.YAMLError) as error:
         reason = " ".join(str(error).split())
         raise ConfigurationError(f"Cannot load the skill {path}: {reason}") from None
 
@@ -83,11 +75,11 @@ def read_folders(roots: Iterable[Path]) -> list[Skill]:
 def bundled_files(folder: Path) -> dict[str, Path]:
     """The files that the model may read: not hidden, and not links that lead outside."""
     folder = folder.resolve()
-    files = {}
+    found = {}
     for path in sorted(folder.rglob("*")):
         relative = path.relative_to(folder)
         hidden = any(part.startswith(".") for part in relative.parts)
         inside = path.resolve().is_relative_to(folder)
         if inside and path.is_file() and not hidden and not relative.match(_SKILL_FILE):
-            files[unicodedata.normalize("NFC", relative.as_posix())] = path
-    return files
+            found[unicodedata.normalize("NFC", relative.as_posix())] = path
+    return found
