@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_agora.console.money import runs_the_deployment
-from flask_agora.console.reading import Reading, reading, unindexed
+from flask_agora.console.reading import Reading, reading
 from flask_agora.events import iso
 from flask_agora.features.rollups import uncounted
 from flask_agora.messages import Json
@@ -37,11 +37,10 @@ def _work(reading: Reading) -> Json:
         found = dict(connection.execute(query.where(*conditions)).all())
         return {status: found.get(status, 0) for status in statuses}
 
-    our_runs = reading.within(unindexed(_r.tenant))
     # A run keeps this mark for as long as it has not ended.
-    live = uncounted(rows.runs.table), our_runs
+    live = uncounted(rows.runs.table), reading.within(_r.tenant)
     runs = count(rows.runs.table, ("queued", "running", "waiting"), *live)
-    lapsed = sa.select(sa.func.count()).where(*live, unindexed(_r.lease_until) < now)
+    lapsed = sa.select(sa.func.count()).where(*live, _r.lease_until < now)
     unsettled = ("approved", "executing", "unknown")
     of_actions = reading.within(_a.tenant), _a.status.in_(unsettled)
     first = sa.select(ledger.c.id).where(uncounted(ledger), reading.within(ledger.c.tenant))

@@ -7,10 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.actors import ALL_TENANTS
 from flask_agora.console import views
 from flask_agora.console.queries import ApprovalFilter, CallFilter, Listing, RunFilter, Span
-from flask_agora.console.reading import Reading, unindexed
+from flask_agora.console.reading import Reading
 from flask_agora.cost import to_usd
 from flask_agora.features.rollups import SPEND, uncounted
 from flask_agora.messages import Json
@@ -32,16 +31,14 @@ def _during(table: sa.Table, span: Span) -> Iterator[Any]:
         yield table.c.id < f"{span.until * 10**6:013x}"
 
 
-def _matching(reading: Reading, table: sa.Table, filters: Json, *, indexed: bool) -> list[Any]:
-    """``filters`` has the most selective first. That one and the tenant pick the index."""
-    given = [(name, value) for name, value in filters.items() if value is not None]
-    leading = {"tenant", *(name for name, _ in given[:1])} if indexed else set()
-    if reading.tenant is not ALL_TENANTS:
-        given.append(("tenant", reading.tenant))
-    return [
-        (table.c[name] if name in leading else unindexed(table.c[name])) == value
-        for name, value in given
-    ]
+def _matching(reading: Reading, table: sa.Table, filters: Json) -> Iterator[Any]:
+    """``filters`` has the most selective first."""
+    yield reading.within(table.c.tenant)
+    given = [(table.c[name], value) for name, value in filters.items() if value is not None]
+    for position, (column, value) in enumerate(given):
+        # SQLite has no statistics to choose an index by, so it is left only the first one.
+        hidden = position and reading.runtime.store.dialect == "sqlite"
+        yield (column + "" if hidden else column) == value
 
 
 def _newest(
@@ -57,11 +54,9 @@ def _newest(
     select = select.where(*_during(table, query)).order_by(table.c.id.desc()).limit(size + 1)
     if query.cursor:
         select = select.where(table.c.id < query.cursor)
-    halves = [
-        [uncounted(table), *_matching(reading, table, filters, indexed=False)],
-        [table.c.uncounted.is_(None), *_matching(reading, table, filters, indexed=True)],
-    ]
-    found = [row for half in halves for row in reading.connection.execute(select.where(*half))]
+    select = select.where(*_matching(reading, table, filters))
+    halves = uncounted(table), table.c.uncounted.is_(None)
+    found = [row for half in halves for row in reading.connection.execute(select.where(half))]
     found.sort(key=_ID, reverse=True)
     return page_of(found, size, lambda row: view(reading, row), _ID)
 
@@ -122,7 +117,7 @@ def find_approvals(reading: Reading, query: ApprovalFilter) -> tuple[list[Approv
     """A page and one more, and the page's size. Pending ones come oldest first."""
     table, size = rows.approvals.table, query.size(reading.runtime.settings.limits)
     filters = {"owner": query.actor, "status": query.status}
-    select = table.select().where(*_matching(reading, table, filters, indexed=True))
+    select = table.select().where(*_matching(reading, table, filters))
     select = select.where(*_during(table, query)).limit(size + 1)
     if query.status == "pending":
         select = select.where(_a.expires_at > time.time(), _a.id > (query.cursor or ""))

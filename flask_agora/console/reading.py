@@ -46,7 +46,7 @@ class Reading:
         """What the rows that no sweep has counted yet add to the rollups."""
         if source not in self._tails:
             table = source.table
-            conditions = uncounted(table), self.within(unindexed(table.c.tenant))
+            conditions = uncounted(table), self.within(table.c.tenant)
             self._tails[source] = add_up(self.connection, source, *conditions)
         return self._tails[source]
 
@@ -85,11 +85,6 @@ class Reading:
         for view, key in self._unlabelled:
             if name := names.get((view[key], view["tenant"])):
                 view[f"{key}Label"] = str(name)
-
-
-def unindexed(column: Any) -> Any:
-    """The same value, in a form that keeps a planner from choosing this column's index."""
-    return sa.func.coalesce(column, column, type_=column.type)
 
 
 def tenant_of(caller: Caller, asked: str | None = None) -> str | AllTenants:

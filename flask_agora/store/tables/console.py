@@ -5,8 +5,8 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, Integer
 
 from flask_agora.store.tables.base import Id, Name, required, table
 from flask_agora.store.tables.core import calls, runs
-from flask_agora.store.tables.governance import approvals
-from flask_agora.store.tables.money import ledger
+from flask_agora.store.tables.governance import approvals, audit
+from flask_agora.store.tables.money import budgets, ledger
 
 rollups = table(
     "rollups",
@@ -52,10 +52,12 @@ for _counted in (ledger, runs, calls):
     _counted.append_column(Column("uncounted", Boolean, server_default=sa.true()))
     _index(_counted, "uncounted", "uncounted", where="uncounted IS NOT NULL")
 
-_index_for_lists(runs, "status", "agent")
-_index(runs, "by_owner", "owner", "tenant", where="uncounted IS NULL")
+_index_for_lists(runs, "owner", "status", "agent")
 _index_for_lists(calls, "status", "tool")
 
 Index("agora_approvals_by_tenant", approvals.c.tenant, approvals.c.id)
 Index("agora_approvals_by_status", approvals.c.status, approvals.c.id)
-Index("agora_approvals_by_owner", approvals.c.owner, approvals.c.tenant, approvals.c.id)
+Index("agora_approvals_by_owner", approvals.c.owner, approvals.c.id)
+Index("agora_approvals_by_tenant_owner", approvals.c.tenant, approvals.c.owner, approvals.c.id)
+Index("agora_audit_by_tenant_subject", audit.c.of_tenant, audit.c.subject, audit.c.id)
+Index("agora_budgets_by_owner", budgets.c.kind, budgets.c.owner)
