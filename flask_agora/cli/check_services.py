@@ -91,8 +91,8 @@ def _host_pool(runtime: Runtime) -> Iterator[Finding]:
         return
     if engine.dialect.name != "sqlite" and not engine.pool._pre_ping:
         yield warn(
-            "After the database restarts, each of the app's own idle connections fails once, "
-            "and may take a tool call with it.",
+            "After the database restarts, the app's next query in each process fails, and may "
+            "take a tool call with it.",
             'Set SQLALCHEMY_ENGINE_OPTIONS = {"pool_pre_ping": True}.',
         )
     if isinstance(engine.pool, sa.StaticPool) and not runtime.settings.database_url:

@@ -52,9 +52,13 @@ def _database() -> None:
 
 
 def _worker() -> bool:
-    from rq import Worker
-
-    return Worker.count(queue=get_runtime().jobs.queue()) > 0
+    """Whether one is connected. RQ's list keeps a killed worker, and a flush drops a live one."""
+    runtime = get_runtime()
+    for channel in runtime.redis.pubsub_channels("rq:pubsub:*"):
+        queues = runtime.redis.hget(channel.replace(b"rq:pubsub:", b"rq:worker:", 1), "queues")
+        if queues is None or runtime.settings.queue in queues.decode().split(","):
+            return True
+    return False
 
 
 def _run_all(app: Flask, checks: list[Callable[[], Any]]) -> list[bool]:

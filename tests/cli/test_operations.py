@@ -47,6 +47,12 @@ def test_worker_says_why_it_has_nothing_to_do_without_redis(host):
     assert (result.exit_code, "AGORA_REDIS_URL is not set" in result.stderr) == (1, True)
 
 
+def test_a_burst_fails_when_redis_is_down(make_host):
+    host = make_host(AGORA_REDIS_URL=f"redis://127.0.0.1:{free_port()}")
+    result = flask(host, "worker", "--burst")
+    assert (result.exit_code, "Redis is unavailable" in result.stderr) == (1, True)
+
+
 def test_a_burst_takes_the_waiting_jobs_from_the_configured_queue(
     model, tmp_path, postgresql_url, redis_url
 ):

@@ -97,7 +97,7 @@ def test_without_redis_chat_goes_on_and_an_approved_action_runs_once_it_is_back(
     model.script(obey)
     finance.wait_for(f"/approvals/{second}", "succeeded")
     assert [effect["order"] for effect in shop.effects()] == [1, 2]
-    assert checks(user) == {"database": "ok", "redis": "ok", "worker": "ok"}
+    wait_until(lambda: checks(user) == {"database": "ok", "redis": "ok", "worker": "ok"})
     worker.stop(timeout=20)
 
 
@@ -110,9 +110,15 @@ def test_a_job_that_is_flushed_from_redis_is_sent_again(
     finance.approve(id)
     assert checks(finance)["worker"] == "warn"
     redis_server.flush()
-    shop.bare_worker()
+    worker = shop.bare_worker()
     finance.wait_for(f"/approvals/{id}", "succeeded")
     assert len(shop.effects()) == 1
+
+    assert checks(finance)["worker"] == "ok"
+    redis_server.flush()
+    assert checks(finance)["worker"] == "ok"
+    worker.kill()
+    wait_until(lambda: checks(finance)["worker"] == "warn")
 
 
 def test_processes_that_meet_an_empty_database_at_once_all_serve(deploy, database_url):

@@ -65,8 +65,14 @@ def test_closing_the_tab_stops_nothing_and_stop_works_from_another_process(pair)
     assert there.wait_for(f"/runs/{left}", "completed")["text"] == STORY
 
 
-def test_a_silent_tool_outlasts_the_read_timeout_of_an_otherwise_default_nginx(pair, start):
-    proxy = start(Nginx(pair.one.url, "proxy_read_timeout 2s;"))
+@pytest.mark.parametrize(
+    ("directives", "silence"),
+    [("proxy_read_timeout 3s;", 3.5), pytest.param("", 90, marks=pytest.mark.opt_in)],
+    ids=["impatient", "default"],
+)
+def test_a_stream_flows_through_nginx_while_a_tool_is_silent(pair, start, directives, silence):
+    proxy = start(Nginx(pair.one.url, directives))
+    pair.user(pair.one).chat()  # A process's first turn imports the SDK, which is not at issue.
     with contextlib.ExitStack() as held:
         held.enter_context(pair.tools_held())
         with pair.user(proxy).say("lookup 7") as stream:
@@ -74,7 +80,7 @@ def test_a_silent_tool_outlasts_the_read_timeout_of_an_otherwise_default_nginx(p
             stream.until("TOOL_CALL_END")
             with ThreadPoolExecutor(1) as pool:
                 reading = pool.submit(list, stream)
-                wait_until(lambda: stream.heartbeats * 0.2 > 2.5 or reading.done())
+                wait_until(lambda: stream.heartbeats * 0.2 > silence or reading.done(), 150)
                 held.close()
             reading.result()
     assert text_of(check_stream(stream.seen)) == "Result: Found 7"
