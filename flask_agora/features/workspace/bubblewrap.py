@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from flask_agora.config.workspace import WorkspaceLimits
 from flask_agora.errors import ConfigurationError
@@ -70,9 +71,12 @@ class Bubblewrap:
             *command.argv,
         ]
         with ExitStack() as stack:
-            process, processes = _start(stack, program, arguments, command.stdin)
-            assert process.stdout is not None
-            stopped = supervisor.watch(process.stdout.fileno(), processes)
+            output, output_writer = _pipe(stack)
+            if os.geteuid() == 0:
+                # Otherwise the command may not open /dev/stderr.
+                os.fchown(output, _NOBODY, _NOBODY)
+            process, processes = _start(stack, [program, *arguments], command.stdin, output_writer)
+            stopped = supervisor.watch(output, processes)
             # bubblewrap holds the pipe itself, so it has exited by the time the pipe closes.
             exit_code = None if stopped else process.wait()
         return Outcome(supervisor.output.text(), exit_code, stopped)
@@ -150,28 +154,31 @@ def _hand_to_nobody(folder: Path) -> None:
                 os.chown(name, _NOBODY, _NOBODY, dir_fd=entry.parent, follow_symlinks=False)
 
 
+def _pipe(stack: ExitStack) -> tuple[int, BinaryIO]:
+    reader, writer = os.pipe()
+    stack.callback(os.close, reader)
+    return reader, stack.enter_context(os.fdopen(writer, "wb"))
+
+
 def _start(
-    stack: ExitStack, program: str, arguments: list[str], stdin: bytes
+    stack: ExitStack, argv: list[str], stdin: bytes, output: BinaryIO
 ) -> tuple["subprocess.Popen[bytes]", Processes | None]:
     """Start bubblewrap. Closing the stack ends it, with everything that it started."""
-    report, report_writer = os.pipe()
-    stack.callback(os.close, report)
-    with open(report_writer, "wb"), tempfile.TemporaryFile() as source:
+    report, report_writer = _pipe(stack)
+    with output, report_writer, tempfile.TemporaryFile() as source:
         source.write(stdin)
         source.seek(0)
-        # A read-only descriptor, or the command could fill the host's disk through its input.
-        with open(f"/proc/self/fd/{source.fileno()}", "rb") as readable:
-            # The environment is replaced here, since a command can read bubblewrap's own.
-            process = subprocess.Popen(
-                [program, "--info-fd", str(report_writer), *arguments],
-                stdin=readable,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[report_writer],
-                env=_ENVIRONMENT,
-                cwd="/",
-                start_new_session=True,
-            )
+        process = subprocess.Popen(
+            [argv[0], "--info-fd", str(report_writer.fileno()), *argv[1:]],
+            stdin=source,
+            stdout=output,
+            stderr=output,
+            pass_fds=[report_writer.fileno()],
+            # Not with --clearenv: a command can read bubblewrap's own environment.
+            env=_ENVIRONMENT,
+            cwd="/",
+            start_new_session=True,
+        )
     stack.enter_context(process)
     stack.callback(process.kill)
     processes = _reported_processes(report)

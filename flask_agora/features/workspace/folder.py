@@ -162,7 +162,9 @@ def split(path: str) -> tuple[str, ...]:
         raise ToolError(f"{shown(path)} holds a character that no path may have.")
     full = PurePosixPath(MOUNT_POINT, path)
     if ".." in full.parts or not full.is_relative_to(MOUNT_POINT):
-        raise ToolError(f"{shown(path)} is refused: give a path inside {MOUNT_POINT}, without '..'.")
+        raise ToolError(
+            f"{shown(path)} is refused: give a path inside {MOUNT_POINT}, without '..'."
+        )
     return full.relative_to(MOUNT_POINT).parts
 
 

@@ -10,6 +10,7 @@ from flask_agora.features.workspace.processes import Processes
 from flask_agora.features.workspace.sandbox import Command, StopReason
 
 _POLL_SECONDS = 0.05
+_BLOCK_BYTES = 65536
 _FLOOD_BYTES = 16 * 2**20
 
 
@@ -74,7 +75,9 @@ class Supervisor:
             return None
         if processes.memory() > self._command.limits.memory_bytes:
             return "memory"
-        return "disk" if self._over_disk(processes.unnamed_bytes()) else None
+        # The command's input is an unnamed file too, rounded up to whole blocks.
+        unnamed = processes.unnamed_bytes() - len(self._command.stdin) - _BLOCK_BYTES
+        return "disk" if self._over_disk(max(0, unnamed)) else None
 
     def _over_disk(self, unnamed_bytes: int) -> bool:
         try:

@@ -185,7 +185,9 @@ class WorkspaceTools:
         if len(data) > _MAX_TEXT_MB * 2**20:
             raise ToolError(f"{shown(path)} is over {_MAX_TEXT_MB} MB. Use Grep, Bash or Python.")
         # The first encoding that fits, not the likeliest: source code does not read like prose.
-        matches = from_bytes(data, threshold=10, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+        matches = from_bytes(
+            data, threshold=10, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        )
         match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
         if match is None or "\0" in str(match):
             raise ToolError(f"{shown(path)} is not a text file. Use Bash or Python.")

@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from flask_agora.errors import ConfigurationError, ToolError
 from flask_agora.features.workspace.bubblewrap import Bubblewrap
+from tests.support.processes import Process, wait_until
 
 
 def running(marker):
@@ -141,7 +143,7 @@ def test_a_full_folder_cannot_grow_but_can_be_cleared(make_tools):
     make_tools().bash("head -c 2M /dev/zero > big; touch small")
     tools = make_tools(disk_mb=1)
     assert "Exit code" in tools.bash("echo more > small")
-    tools.bash("rm big")
+    tools.python("import os, time; time.sleep(0.2); os.remove('big')")
     assert tools.bash("echo more > small; cat small").startswith("more")
 
 
@@ -244,3 +246,12 @@ with tempfile.TemporaryDirectory() as root:
     output = run_script("import ctypes; libc = ctypes.CDLL(None)" + PRELUDE + script)
     for expected in ("BlockingIOError", "64 MB of memory", "at most 1 MB", "[]"):
         assert expected in output
+
+
+def test_a_command_dies_with_the_process_that_started_it(tmp_path):
+    marker = uuid.uuid4().hex
+    script = PRELUDE + "make_tools(sys.argv[1]).bash(f'exec -a {sys.argv[2]} sleep 40')"
+    with Process([sys.executable, "-c", script, tmp_path, marker]) as app:
+        wait_until(lambda: running(marker))
+        app.signal(signal.SIGKILL)
+        wait_until(lambda: not running(marker), 20)

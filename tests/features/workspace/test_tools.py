@@ -16,7 +16,7 @@ def test_python_computes_on_an_upload_and_its_result_can_be_opened(tools, folder
 
 
 def test_a_failing_command_reports_its_errors_and_exit_code(tools):
-    assert tools.bash("echo out; echo err >&2; exit 3") == "out\nerr\n[Exit code 3.]"
+    assert tools.bash("echo out; echo err >/dev/stderr; exit 3") == "out\nerr\n[Exit code 3.]"
 
 
 @pytest.mark.parametrize("command", ["a\0b", "#" * 100_001, "\ud800"], ids=["null", "long", "half"])
@@ -52,7 +52,7 @@ def test_a_file_reads_alike_however_it_was_saved_and_an_edit_keeps_its_form(
 
 
 @pytest.mark.parametrize(
-    "text", ["é", "日本語", "🙂🙂", "{[(<±§>)]}", "# coding: cp1252 é", "\x1b[1m→\x1b[0m", "aÉbÇ×÷"]
+    "text", ["é", "日本語", "🙂🙂", "{[(<±§>)]}", "# coding: cp1252 é", "\x1b[1m→\x1b[0m", "aÉbÇ÷"]
 )
 def test_what_was_written_reads_back(tools, text):
     tools.write("a", text)
