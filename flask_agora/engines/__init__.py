@@ -1,0 +1,1 @@
+"""Engines run a turn in place of the built-in loop."""
