@@ -1,21 +1,23 @@
 """Settings of ``AGORA_WORKSPACE``."""
 
 from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import AfterValidator, Field
+
+from flask_agora.config.base import Count, Seconds, Section
+from flask_agora.config.context import OneOrMany, Switchable
 
 
-class WorkspaceLimits(BaseModel):
+class WorkspaceLimits(Section):
     """What one command, and the folder that it works in, may use."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    seconds: PositiveFloat = 60
+    seconds: Seconds = 60
     memory_mb: int = Field(default=512, ge=32)
     processes: int = Field(default=64, ge=8)
     """Threads count as processes."""
-    disk_mb: PositiveInt = 256
-    files: PositiveInt = 10_000
+    disk_mb: Count = 256
+    files: Count = 10_000
     """Folders and links count as files."""
     output_bytes: int = Field(default=30_000, ge=1000)
     """How much of a tool's output the model reads."""
@@ -29,21 +31,28 @@ class WorkspaceLimits(BaseModel):
         return self.disk_mb * 2**20
 
 
-class WorkspaceSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+def _absolute(path: Path) -> Path:
+    if not path.is_absolute():
+        raise ValueError(f"{path} must be an absolute path")
+    return path
 
-    root: Path | None = None
-    """Holds a folder for each thread. By default it is in the instance folder."""
+
+def _sandbox(value: Any) -> Any:
+    if isinstance(value, type) or not {"check", "run"} <= set(dir(value)):
+        raise ValueError("it must be an object with the methods check() and run(command)")
+    return value
+
+
+class WorkspaceOptions(Section):
+    root: Path = Path("agora-workspaces")
+    """Holds a folder for each thread. A relative path is in the instance folder."""
     limits: WorkspaceLimits = WorkspaceLimits()
     python: str = "python3"
     """The interpreter behind the ``Python`` tool, as a command sees it."""
-    read_only: tuple[Path, ...] = ()
+    read_only: Annotated[tuple[Annotated[Path, AfterValidator(_absolute)], ...], OneOrMany] = ()
     """Further host paths that every command may read, such as a virtual environment."""
+    sandbox: Annotated[Any, AfterValidator(_sandbox)] = None
 
-    @field_validator("read_only")
-    @classmethod
-    def _absolute(cls, paths: tuple[Path, ...]) -> tuple[Path, ...]:
-        for path in paths:
-            if not path.is_absolute():
-                raise ValueError(f"{path} must be an absolute path")
-        return paths
+
+class WorkspaceSettings(Section):
+    workspace: Annotated[WorkspaceOptions | None, Switchable] = None

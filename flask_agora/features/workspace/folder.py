@@ -9,8 +9,10 @@ import hashlib
 import os
 import re
 import secrets
+import shutil
 import stat
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -81,7 +83,7 @@ class Folder:
                 raise OSError(errno.EISDIR if stat.S_ISDIR(mode) else errno.ENXIO, name)
             return os.fdopen(descriptor, "rb")
 
-    def write(self, path: str, content: bytes) -> None:
+    def write(self, path: str, content: bytes) -> File:
         """Create or replace a file, whole or not at all."""
         self._check_room(split(path), len(content))
         self.create()
@@ -96,6 +98,29 @@ class Folder:
             finally:
                 with suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=parent)
+        return File("/".join(split(path)), len(content), time.time_ns())
+
+    def opened(self) -> Iterator[tuple[File, BinaryIO]]:
+        """Each file that can be read, open until the next is asked for."""
+        for file in self.files():
+            try:
+                source = self.open(file.path)
+            except ToolError:
+                continue
+            with source:
+                yield file, source
+
+    def copy_to(self, other: "Folder") -> None:
+        """Copy the regular files into a folder in which no command has run yet."""
+        room = self.limits.disk_bytes
+        for file, source in self.opened():
+            if (room := room - file.size) < 0:
+                return
+            target = other.create() / file.path
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("xb") as copy:
+                shutil.copyfileobj(source, copy)
+            target.chmod(os.fstat(source.fileno()).st_mode & 0o777 | 0o600)
 
     def add_upload(self, filename: str, content: bytes) -> str:
         """Put an upload under ``uploads/`` without replacing another file, and return its path."""

@@ -4,17 +4,15 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from charset_normalizer import from_bytes
-
-from flask_agora.config.workspace import WorkspaceLimits, WorkspaceSettings
-from flask_agora.errors import ToolError
-from flask_agora.features.workspace.folder import Folder, describe_room, shown, split
+from flask_agora.config.workspace import WorkspaceLimits, WorkspaceOptions
+from flask_agora.errors import Refusal, ToolError
+from flask_agora.features.files import encoding_of
+from flask_agora.features.workspace.folder import File, Folder, describe_room, shown, split
 from flask_agora.features.workspace.patterns import matching
 from flask_agora.features.workspace.sandbox import Command, Outcome, Sandbox
 
 _MAX_ARGUMENT_BYTES = 100_000  # Linux refuses an argument over 128 KiB.
 _MAX_TEXT_MB = 10
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MAX_LINE_LENGTH = 2000
 _MAX_CHANGED_FILES = 20
 # grep exits with 1 when nothing matches, which xargs would report like an error.
@@ -23,11 +21,13 @@ _GREP = ["xargs", "-0", "sh", "-c", 'grep "$@" || test $? = 1', "grep", "-HInsP"
 
 @dataclass(frozen=True, slots=True)
 class WorkspaceTools:
-    settings: WorkspaceSettings
+    settings: WorkspaceOptions
     sandbox: Sandbox
     folder: Callable[[], Folder]
     """Gives the folder of the thread that is calling."""
-    cancelled: Callable[[], bool] = lambda: False
+    watch_for_stop: Callable[[], Callable[[], bool]]
+    """Gives a function that tells whether the present call has been stopped."""
+    on_change: Callable[[list[File]], None]
 
     def bash(self, command: str) -> str:
         """Run a Bash command in /workspace.
@@ -82,7 +82,7 @@ class WorkspaceTools:
             content: All that the file is to hold.
         """
         data = _encode(content)
-        self.folder().write(path, data)
+        self.on_change([self.folder().write(path, data)])
         return f"Wrote {len(data)} bytes to {shown(path)}."
 
     def edit(self, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
@@ -109,7 +109,7 @@ class WorkspaceTools:
             )
         if len(text) + count * (len(new_text) - len(old_text)) > _MAX_TEXT_MB * 2**20:
             raise ToolError(f"The result would be over {_MAX_TEXT_MB} MB. Use Bash or Python.")
-        self.folder().write(path, encode(text.replace(old_text, new_text)))
+        self.on_change([self.folder().write(path, encode(text.replace(old_text, new_text)))])
         return f"Made {count} replacement{'s' if count > 1 else ''} in {shown(path)}."
 
     def glob(self, pattern: str) -> str:
@@ -158,7 +158,7 @@ class WorkspaceTools:
 
     def _run(self, argv: list[str], stdin: bytes) -> Outcome:
         limits = self.settings.limits
-        command = Command(argv, self.folder().create(), limits, stdin, self.cancelled)
+        command = Command(argv, self.folder().create(), limits, stdin, self.watch_for_stop())
         outcome = self.sandbox.run(command)
         if outcome.stopped:
             reason = _why_stopped(limits)[outcome.stopped]
@@ -171,10 +171,11 @@ class WorkspaceTools:
         lines = [outcome.output.rstrip("\n") or "[No output.]"]
         if outcome.exit_code:
             lines.append(f"[Exit code {outcome.exit_code}.]")
-        changed = [shown(file.path) for file in self.folder().files() if file not in before]
+        changed = [file for file in self.folder().files() if file not in before]
         if changed:
-            listed = self._fitting(changed[:_MAX_CHANGED_FILES])
-            more = f" and {len(changed) - len(listed)} more" if listed != changed else ""
+            self.on_change(changed[:_MAX_CHANGED_FILES])
+            listed = self._fitting(shown(file.path) for file in changed[:_MAX_CHANGED_FILES])
+            more = f" and {len(changed) - len(listed)} more" if len(listed) < len(changed) else ""
             lines.append(f"[New or changed files: {', '.join(listed)}{more}]")
         return "\n".join(lines)
 
@@ -184,15 +185,16 @@ class WorkspaceTools:
             data = file.read(_MAX_TEXT_MB * 2**20 + 1)
         if len(data) > _MAX_TEXT_MB * 2**20:
             raise ToolError(f"{shown(path)} is over {_MAX_TEXT_MB} MB. Use Grep, Bash or Python.")
-        # The first encoding that fits, not the likeliest: source code does not read like prose.
-        matches = from_bytes(
-            data, threshold=10, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-        )
-        match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-        if match is None or "\0" in str(match):
-            raise ToolError(f"{shown(path)} is not a text file. Use Bash or Python.")
-        encoding = "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
-        return str(match), lambda text: _encode(text, encoding)
+        if not data:
+            return "", _encode
+        try:
+            encoding = encoding_of(path, data)
+            text = data.decode(encoding)
+        except (Refusal, UnicodeDecodeError):
+            raise ToolError(f"{shown(path)} is not a text file. Use Bash or Python.") from None
+        if text.encode() == data:
+            encoding = "utf_8"  # Plain ASCII fits many encodings, and an edit may add to it.
+        return text, lambda text: _encode(text, encoding)
 
     def _fitting(self, lines: Iterable[str]) -> list[str]:
         """As many of the lines as the output limit has room for, each cut if it is very long."""

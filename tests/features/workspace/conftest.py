@@ -1,6 +1,6 @@
 import pytest
 
-from flask_agora.config.workspace import WorkspaceSettings
+from flask_agora.config.workspace import WorkspaceOptions
 from flask_agora.features.workspace.bubblewrap import Bubblewrap
 from flask_agora.features.workspace.folder import Folder
 from flask_agora.features.workspace.tools import WorkspaceTools
@@ -9,9 +9,11 @@ from flask_agora.features.workspace.tools import WorkspaceTools
 @pytest.fixture
 def make_tools(tmp_path):
     def make(thread="first", sandbox=None, cancelled=lambda: False, **limits):
-        settings = WorkspaceSettings(limits=limits)
+        settings = WorkspaceOptions(limits=limits)
         folder = Folder(tmp_path / "workspaces", thread, settings.limits)
-        return WorkspaceTools(settings, sandbox or Bubblewrap(), lambda: folder, cancelled)
+        return WorkspaceTools(
+            settings, sandbox or Bubblewrap(), lambda: folder, lambda: cancelled, lambda files: None
+        )
 
     return make
 

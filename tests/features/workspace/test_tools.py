@@ -44,10 +44,11 @@ def test_read_stays_within_the_output_limit(make_tools):
 def test_a_file_reads_alike_however_it_was_saved_and_an_edit_keeps_its_form(
     tools, folder, encoding, ending
 ):
-    folder.write("a.csv", f"name;price{ending}Café;3 €{ending}".encode(encoding))
-    assert tools.read("a.csv") == "1\tname;price\n2\tCafé;3 €"
+    row = "crème et gâteau à la française;3 €"
+    folder.write("a.csv", f"name;price{ending}Café {row}{ending}".encode(encoding))
+    assert tools.read("a.csv") == f"1\tname;price\n2\tCafé {row}"
     tools.edit("a.csv", "price\nCafé", "cost\nThé")
-    expected = f"name;cost{ending}Thé;3 €{ending}".encode(encoding)
+    expected = f"name;cost{ending}Thé {row}{ending}".encode(encoding)
     assert (folder.path / "a.csv").read_bytes() == expected
 
 
@@ -57,6 +58,12 @@ def test_a_file_reads_alike_however_it_was_saved_and_an_edit_keeps_its_form(
 def test_what_was_written_reads_back(tools, text):
     tools.write("a", text)
     assert tools.read("a") == f"1\t{text}"
+
+
+def test_an_edit_that_adds_to_plain_ascii_saves_utf_8(tools, folder):
+    tools.write("a.py", "print('a')")
+    tools.edit("a.py", "'a'", "'é日'")
+    assert (folder.path / "a.py").read_bytes() == "print('é日')".encode()
 
 
 def test_a_binary_file_is_not_read_as_text(tools, folder):

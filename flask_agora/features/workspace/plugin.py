@@ -1,0 +1,178 @@
+"""Joins workspaces to runs: their tools, uploads, the list of files, and removal."""
+
+import base64
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import sqlalchemy as sa
+from flask import url_for
+
+from flask_agora.errors import ToolError
+from flask_agora.features.files import quoted
+from flask_agora.features.workspace.bubblewrap import Bubblewrap
+from flask_agora.features.workspace.folder import File, Folder, shown
+from flask_agora.features.workspace.sandbox import MOUNT_POINT, Sandbox
+from flask_agora.features.workspace.tools import WorkspaceTools
+from flask_agora.globals import current_call, current_run
+from flask_agora.messages import Json, Part, context_part
+from flask_agora.permissions import Subject
+from flask_agora.records import Thread
+from flask_agora.runs import gate
+from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.change import Change
+from flask_agora.runs.runtime import Runtime
+from flask_agora.store import rows
+from flask_agora.tools import Tool
+
+_PATH = Subject("path", "path", MOUNT_POINT)
+_TOOLS: dict[str, tuple[Literal["read", "action"], Subject]] = {
+    "Bash": ("action", Subject("command", "command")),
+    "Python": ("action", Subject("text", "code")),
+    "Read": ("read", _PATH),
+    "Write": ("action", _PATH),
+    "Edit": ("action", _PATH),
+    "Glob": ("read", Subject("text", "pattern")),
+    "Grep": ("read", Subject("folder", "path", MOUNT_POINT)),
+}
+_KEY = "workspace"
+_SPARE_SECONDS = 60
+"""For starting and ending a sandbox, so that a command's own limit always comes first."""
+_SPARE_CHARS = 5000
+_STOP_POLL_SECONDS = 0.5
+
+
+class Workspace:
+    """A sub-agent works in the folder of the user's thread."""
+
+    tool_names = tuple(_TOOLS)
+
+    def __init__(self, runtime: Runtime) -> None:
+        assert runtime.settings.workspace is not None
+        self._runtime, self._options = runtime, runtime.settings.workspace
+        app = runtime.app
+        self._root = app.instance_path / self._options.root
+        self._sandbox: Sandbox = self._options.sandbox or Bubblewrap(
+            read_only=self._options.read_only,
+            hidden=[Path(app.root_path), Path(app.instance_path)],
+        )
+        self._sandbox.check()
+        self._used_in_tests: set[str] = set()
+
+    def folder(self, thread_id: str) -> Folder:
+        if self._runtime.app.testing:
+            self._used_in_tests.add(thread_id)
+        return Folder(self._root, thread_id, self._options.limits)
+
+    def tools(self, run: ActiveRun) -> list[Tool]:
+        return self._tools
+
+    @cached_property
+    def _tools(self) -> list[Tool]:
+        limits = self._options.limits
+        functions = WorkspaceTools(
+            self._options,
+            self._sandbox,
+            folder=lambda: self.folder(current_run.record.root_thread_id),
+            watch_for_stop=self._watch_for_stop,
+            on_change=_offer_downloads,
+        )
+        return [
+            Tool(
+                function=getattr(functions, name.lower()),
+                name=name,
+                kind=kind,
+                subject=subject,
+                timeout=limits.seconds + _SPARE_SECONDS,
+                max_result=limits.output_bytes + _SPARE_CHARS,
+            )
+            for name, (kind, subject) in _TOOLS.items()
+        ]
+
+    def context(self, run: ActiveRun) -> Part | None:
+        """The list of files, if it differs from the last that this thread was given."""
+        if _TOOLS.keys().isdisjoint(gate.offered(run)):
+            return None
+        folder = self.folder(run.record.root_thread_id)
+        problems = list(self._add_uploads(run, folder))
+        text = quoted("workspace", "\n".join([folder.snapshot(), *problems]))
+        # The stored text may have been redacted, so it cannot be compared itself.
+        version = hashlib.sha256(text.encode()).hexdigest()[:16]
+        parts = (part for message in reversed(run.messages) for part in message.parts)
+        last = next((part for part in parts if part.get("key") == _KEY), None)
+        if last and last["version"] == version:
+            return None
+        return context_part(text) | {"key": _KEY, "version": version}
+
+    def fork(self, tx: Change, thread: Thread, copy: Thread) -> None:
+        tx.after(self.folder(thread.id).copy_to, self.folder(copy.id))
+
+    def export(self, scope: Json) -> Iterator[tuple[str, Iterator[Json]]]:
+        yield "workspace_files", self._contents(scope)
+
+    def erase(self, scope: Json, thread_ids: list[str] | None) -> None:
+        for thread_id in thread_ids or ():
+            self.folder(thread_id).remove()
+
+    def reset(self) -> None:
+        """Not the whole root: in a checkout, the development server's folders are there too."""
+        self.erase({}, list(self._used_in_tests))
+        self._used_in_tests.clear()
+
+    def _add_uploads(self, run: ActiveRun, folder: Folder) -> Iterator[str]:
+        """Yields what the model should know of those that could not be added."""
+        ids = run.record.input.get("attachments")
+        if not ids:
+            return
+        found = self._runtime.features["attachments"].uploads.by_id(run.record.scope, ids)
+        for upload in (found[id] for id in ids if id in found):
+            try:
+                folder.add_upload(upload.name, upload.read())
+            except ToolError as error:
+                yield f"The upload {shown(upload.name)} is not in the workspace. {error}"
+
+    def _contents(self, scope: Json) -> Iterator[Json]:
+        column = rows.threads.c
+        query = sa.select(column.id).where(column.tenant == scope["tenant"])
+        if scope["owner"] is not None:
+            query = query.where(column.owner == scope["owner"])
+        with self._runtime.store.read() as connection:
+            thread_ids = connection.scalars(query).all()
+        for thread_id in thread_ids:
+            for file, source in self.folder(thread_id).opened():
+                content = base64.b64encode(source.read()).decode()
+                yield {"thread_id": thread_id, "path": shown(file.path), "base64": content}
+
+    def _watch_for_stop(self) -> Callable[[], bool]:
+        """A stop may come from any process, so it is the store that is asked."""
+        record = current_run.record
+        is_proposal = current_call.record.closed  # Its run has rightly ended.
+        due = time.monotonic() + _STOP_POLL_SECONDS
+
+        def stopped() -> bool:
+            nonlocal due
+            if time.monotonic() < due:
+                return False
+            due = time.monotonic() + _STOP_POLL_SECONDS
+            with self._runtime.store.read() as connection:
+                thread = rows.threads.get(connection, record.root_thread_id)
+                run = rows.runs.get(connection, record.id)
+            if thread is None or thread.deleted_at or run is None:
+                return True
+            return run.ended and not is_proposal
+
+        return stopped
+
+
+def file_view(thread_id: str, file: File) -> Json:
+    url = url_for("agora.download_workspace_file", id=thread_id, path=file.path)
+    return {"path": file.path, "size": file.size, "url": url}
+
+
+def _offer_downloads(files: list[File]) -> None:
+    thread_id = current_run.record.root_thread_id
+    if views := [file_view(thread_id, file) for file in files if file.path.isprintable()]:
+        current_call.metadata["files"] = views
