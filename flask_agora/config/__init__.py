@@ -14,6 +14,7 @@ from flask_agora.config.governance import GovernanceSettings
 from flask_agora.config.knowledge import KnowledgeSettings
 from flask_agora.config.money import MoneySettings
 from flask_agora.config.protocols import ProtocolSettings
+from flask_agora.config.workspace import WorkspaceSettings
 from flask_agora.errors import ConfigurationError
 
 PREFIX = "AGORA_"
@@ -27,6 +28,7 @@ class Settings(
     KnowledgeSettings,
     MoneySettings,
     ProtocolSettings,
+    WorkspaceSettings,
 ):
     """``AGORA_MAX_STEPS`` is ``max_steps``, and so on."""
 

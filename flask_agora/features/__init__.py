@@ -22,6 +22,7 @@ FEATURES: dict[str, IsOn] = {
     "skills:Skills": lambda settings, declared: (
         settings.skills.folders or "skill_provider" in declared.callbacks
     ),
+    "workspace.plugin:Workspace": lambda settings, _: settings.workspace,
     "processors:Processors": lambda _, declared: (
         declared.callbacks.keys() & {"context_provider", "input_processor", "output_processor"}
     ),

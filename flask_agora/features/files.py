@@ -47,13 +47,18 @@ def is_pdf(data: bytes) -> bool:
     return data.startswith(b"%PDF-") or (b"%PDF-" in data[:1024] and b"startxref" in data[-1024:])
 
 
-def decode(name: str, data: bytes) -> str:
-    """The text of a file in any usual encoding."""
+def encoding_of(name: str, data: bytes) -> str:
     import chardet
 
     encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
     if encoding is None or is_pdf(data):
         raise mislabelled(name, "text")
+    return encoding
+
+
+def decode(name: str, data: bytes) -> str:
+    """The text of a file in any usual encoding."""
+    encoding = encoding_of(name, data)
     if _is_mostly_utf8(data):  # For one stray byte, a code page would garble every accent.
         encoding = "utf-8"
     try:

@@ -19,6 +19,7 @@ from flask_agora.web import (
     pages,
     protocols,
     threads,
+    workspace,
 )
 from flask_agora.web.guard import as_refusal, guarded
 from flask_agora.web.responses import refusal_response
@@ -29,6 +30,7 @@ ROUTES = [
     *threads.routes,
     *approvals.routes,
     *attachments.routes,
+    *workspace.routes,
     *agents.routes,
     *money.routes,
     *context.routes,

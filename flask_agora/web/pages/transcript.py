@@ -124,6 +124,8 @@ class Transcript:
                 yield Item(id, "answer", {"message": view, **self._offers(message)})
             for position, shown in enumerate(metadata.get("ui", ())):
                 yield Item(f"{id}-ui{position}", "component", {"view": shown})
+            if files := metadata.get("files"):
+                yield Item(f"{id}-files", "downloads", {"files": files})
 
     def _offers(self, message: Message) -> Json:
         is_answer = message.role == "assistant" and not message.calls
