@@ -1,9 +1,7 @@
 """Whatever the actors, roles, rules and modes, an action runs only as the contract allows."""
 
+import random
 from collections import Counter
-
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from flask_agora import NOBODY, Actor
 from flask_agora.permissions import MODES
@@ -14,27 +12,34 @@ APPROVERS = [NOBODY, "requester", "finance", ["finance", "legal"]]
 """An action's amount is an index into this, so an edit may change its approver."""
 PEOPLE = [(id, tenant) for tenant in ("a", "b", None) for id in ("1", "2")]
 
-role_sets = st.sets(st.sampled_from(["staff", "finance", "legal", "admin"]), min_size=1)
-amounts = st.integers(0, len(APPROVERS) - 1)
-people = st.sampled_from([*PEOPLE[:2] * 3, *PEOPLE])
-rule_lists = st.lists(st.sampled_from(["pay", "*", "pay(a/**)", "pay(b/**)"]), max_size=1)
-rarely = st.one_of(st.just([]), st.just([]), st.just(["pay(b/**)"]), rule_lists)
-permissions = st.fixed_dictionaries(
-    {
-        "mode": st.sampled_from(["default", *MODES]),
-        "allow": rule_lists,
-        "ask": rarely,
-        "deny": rarely,
-    }
-)
-moves = st.one_of(
-    st.tuples(st.just("ask"), amounts),
-    st.tuples(st.just("approve"), people, st.none() | amounts, st.booleans()),
-    st.tuples(st.just("approve"), people, st.none(), st.booleans()),
-    st.tuples(st.just("reject"), people),
-    st.tuples(st.just("say yes"), people),
-    st.tuples(st.just("change roles"), people, role_sets),
-)
+ROLES = ["staff", "finance", "legal", "admin"]
+
+
+def some_rules(chance):
+    def rules(likelihood):
+        choices = ["pay", "*", "pay(a/**)", "pay(a/**)", "pay(b/**)"]
+        return [chance.choice(choices)] if chance.random() < likelihood else []
+
+    mode = chance.choice(["default", "default", *MODES])
+    return {"mode": mode, "allow": rules(0.4), "ask": rules(0.25), "deny": rules(0.15)}
+
+
+def make_a_move(world, chance):
+    """Weighted towards the requester and the tenant, where most can go wrong."""
+    [person] = chance.choices(PEOPLE, [6, 4, 1, 1, 1, 1])
+    amount, roll = chance.randrange(len(APPROVERS)), chance.random()
+    if roll < 0.6:
+        world.approve(person, chance.choice([None, amount]), remember=chance.random() < 0.5)
+    elif roll < 0.7:
+        world.say_yes(person)
+    elif roll < 0.75:
+        world.reject(person)
+    elif roll < 0.8:
+        world.change_roles(PEOPLE[0], ["finance"])
+    elif roll < 0.87:
+        world.change_roles(person, chance.sample(ROLES, 2))
+    else:
+        world.ask(amount)
 
 
 class World:
@@ -57,7 +62,7 @@ class World:
         self.runtime.settings = self.defaults.model_copy(update=changes)
         self.desk.host.actors = {}
         for person, held in zip(PEOPLE, roles, strict=True):
-            self.change_roles(person, held | {"staff"})
+            self.change_roles(person, [*held, "staff"])
 
     def change_roles(self, person, roles):
         self.desk.host.actors[str(person)] = Actor(person[0], roles=roles, tenant=person[1])
@@ -135,26 +140,12 @@ class World:
 
 def test_no_action_runs_without_a_decision_that_the_contract_allows(desk):
     world = World(desk)
-
-    @settings(
-        max_examples=100,
-        derandomize=True,
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(
-        permissions,
-        st.sampled_from([None, "blocking", "independent"]),
-        st.lists(role_sets, min_size=len(PEOPLE), max_size=len(PEOPLE)),
-        st.sampled_from([2, 1, 3, 0]),
-        st.lists(moves, min_size=3, max_size=7),
-    )
-    def play(rules, mode, roles, first, then):
-        world.begin(rules, mode, roles)
-        world.ask(first)
-        for name, *details in then:
-            getattr(world, name.replace(" ", "_"))(*details)
-
-    play()
-    assert min(world.outcomes[kind] for kind in ("confirmed", "by a role", "unasked")) >= 3
+    for seed in range(120):
+        print("Seed", seed)
+        chance = random.Random(seed)
+        roles = [chance.sample(ROLES, 2) for _ in PEOPLE]
+        world.begin(some_rules(chance), chance.choice([None, "blocking", "independent"]), roles)
+        world.ask(chance.choice([0, 1, 1, 2, 3]))
+        for _ in range(6):
+            make_a_move(world, chance)
+    assert min(world.outcomes[kind] for kind in ("confirmed", "by a role", "unasked")) >= 10
