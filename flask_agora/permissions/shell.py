@@ -38,8 +38,9 @@ _MORE_THAN_COMMANDS = {
 }
 _ON_ONE_LINE = ("command", "concatenation", "file_redirect", "redirected_statement")
 _RUNNERS = {
-    *("bash", "sh", "dash", "zsh", "ksh", "busybox", "eval", "source", ".", "trap", "alias", "hash"),
-    *("env", "sudo", "doas", "su", "exec", "command", "builtin", "coproc", "xargs", "parallel"),
+    *("bash", "sh", "dash", "zsh", "ksh", "busybox", "eval", "source", ".", "trap", "alias"),
+    *("env", "sudo", "doas", "su"),
+    *("exec", "command", "builtin", "coproc", "xargs", "parallel", "hash"),
     *("time", "timeout", "nice", "ionice", "nohup", "setsid", "stdbuf", "watch", "flock", "chroot"),
 }
 _FIND_RUNS = {"-exec", "-execdir", "-ok", "-okdir"}
