@@ -39,7 +39,7 @@ _ACTION_OPTIONS = (
 class Decorators:
     """Each works before or after ``init_app``, and returns the function unchanged."""
 
-    declarations: Declarations
+    _declarations: Declarations
 
     @overload
     def tool(self, function: F, /) -> F: ...
@@ -67,62 +67,62 @@ class Decorators:
 
     def agent(self, name: str, **options: Any) -> None:
         """Declare a further agent, with the options of `Agora` itself."""
-        self.declarations.add_agent(Agent(name=name, **options))
+        self._declarations.add_agent(Agent(name=name, **options))
 
     def identity_loader(self, function: F) -> F:
         """``() -> user_id``, ``(user_id, tenant)`` or ``None``, for this request."""
-        return self.declarations.set("identity_loader", function)
+        return self._declarations.set("identity_loader", function)
 
     def actor_loader(self, function: F) -> F:
         """From an identity to an `Actor`, or ``None``. It must not need a request."""
-        return self.declarations.set("actor_loader", function)
+        return self._declarations.set("actor_loader", function)
 
     def governance_authorize(self, function: F) -> F:
         """``(actor) -> bool or ALL_TENANTS``: who may open the console."""
-        return self.declarations.set("governance_authorize", function)
+        return self._declarations.set("governance_authorize", function)
 
     def dashboard_authorize(self, function: F) -> F:
         """``(actor) -> bool``: which of those may also open the pages under ``/dashboard``."""
-        return self.declarations.set("dashboard_authorize", function)
+        return self._declarations.set("dashboard_authorize", function)
 
     def actor_directory(self, function: F) -> F:
         """``(actors) -> actors``: names for the console, asked for once in each response.
 
         It gets actors that have only an id and a tenant, and returns those it knows, with names.
         """
-        return self.declarations.set("actor_directory", function)
+        return self._declarations.set("actor_directory", function)
 
     def tool_authorize(self, function: F) -> F:
         """``(actor, tool) -> bool``: narrows who may use a tool, beyond its roles."""
-        return self.declarations.set("tool_authorize", function)
+        return self._declarations.set("tool_authorize", function)
 
     def approval_policy(self, function: F) -> F:
         """``(call) -> approver``, for every action. ``None`` leaves it to the action's own."""
-        return self.declarations.set("approval_policy", function)
+        return self._declarations.set("approval_policy", function)
 
     def agent_resolver(self, function: F) -> F:
         """``(actor, name asked for or None) -> name``: which agent takes a message."""
-        return self.declarations.set("agent_resolver", function)
+        return self._declarations.set("agent_resolver", function)
 
     def model_catalog(self, function: F) -> F:
         """``(actor, agent name) -> ids``: the models on offer. ``None`` is ``AGORA_MODELS``."""
-        return self.declarations.set("model_catalog", function)
+        return self._declarations.set("model_catalog", function)
 
     def quota_loader(self, function: F) -> F:
         """``(actor) -> {"actor": …, "tenant": …}`` or ``None``: limits over ``AGORA_QUOTA``."""
-        return self.declarations.set("quota_loader", function)
+        return self._declarations.set("quota_loader", function)
 
     def readiness_check(self, function: F) -> F:
         """``()``: ``/ready`` fails if it raises, returns ``False`` or takes too long."""
-        return self.declarations.add("readiness_check", function)
+        return self._declarations.add("readiness_check", function)
 
     def context_provider(self, function: F) -> F:
         """``(actor) -> text or None``: given to the model with each message, and never shown."""
-        return self.declarations.add("context_provider", function)
+        return self._declarations.add("context_provider", function)
 
     def input_processor(self, function: F) -> F:
         """``(request)``: change ``system`` or ``messages`` in place, before each model call."""
-        return self.declarations.add("input_processor", function)
+        return self._declarations.add("input_processor", function)
 
     @overload
     def output_processor(self, function: F, /) -> F: ...
@@ -137,20 +137,20 @@ class Decorators:
             raise ConfigurationError(f"lookback={lookback!r} must be a number of characters.")
 
         def register(function: F) -> F:
-            self.declarations.add("output_processor", OutputProcessor(function, lookback))
+            self._declarations.add("output_processor", OutputProcessor(function, lookback))
             return function
 
         return register if function is None else register(function)
 
     def skill_provider(self, function: F) -> F:
         """``(actor) -> dicts``: further skills for this actor, or folders of them."""
-        return self.declarations.add("skill_provider", function)
+        return self._declarations.add("skill_provider", function)
 
     def hook(self, name: str, *, priority: int = 0) -> Callable[[F], F]:
         """Call the function at the point ``name``. Higher priorities go first."""
 
         def register(function: F) -> F:
-            self.declarations.add_hooks(host_hook(name, function, priority))
+            self._declarations.add_hooks(host_hook(name, function, priority))
             return function
 
         return register
@@ -163,20 +163,20 @@ class Decorators:
                 f"{plugin!r} is not a plugin. Give an instance with one or more of these "
                 f"methods: {', '.join(HOST_HOOKS)}."
             )
-        self.declarations.add_hooks(*hooks)
+        self._declarations.add_hooks(*hooks)
         return plugin
 
     def hook_error_handler(self, function: F) -> F:
         """``(hook name, exception)``: told of each hook that fails, after it is logged."""
-        return self.declarations.set("hook_error_handler", function)
+        return self._declarations.set("hook_error_handler", function)
 
     def component(self, component: type[P]) -> type[P]:
         """Add a subclass of `flask_agora.ui.Component` to the catalog."""
-        return self.declarations.add("component", component)
+        return self._declarations.add("component", component)
 
     def presentation_error_handler(self, function: F) -> F:
         """``(call, exception)``: told, in place of the log, when a tool's ``present`` fails."""
-        return self.declarations.set("presentation_error_handler", function)
+        return self._declarations.set("presentation_error_handler", function)
 
     def _declare(
         self, function: Any, fixed: dict[str, Any], options: dict[str, Any], known: Iterable[str]
@@ -189,8 +189,8 @@ class Decorators:
                 raise TypeError(f"Options go by keyword, such as name={function!r}.")
             named = {"name": getattr(function, "__name__", None), **options}
             if present := named.pop("present", None):
-                named["extras"] = {"present": self.declarations.add("present", present)}
-            self.declarations.add_tool(Tool(function=function, **fixed, **named))
+                named["extras"] = {"present": self._declarations.add("present", present)}
+            self._declarations.add_tool(Tool(function=function, **fixed, **named))
             return function
 
         return register if function is None else register(function)

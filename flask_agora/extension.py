@@ -46,8 +46,8 @@ class Agora(Decorators):
         decorators: Iterable[Callable[..., Any]] = (),
         **options: Any,
     ) -> None:
-        self.declarations = Declarations(Agent(**options))
-        self.documents = Documents(self.declarations, self._runtime)
+        self._declarations = Declarations(Agent(**options))
+        self.documents = Documents(self._declarations, self._runtime)
         self._view_decorators = tuple(decorators)
         self._apps: weakref.WeakSet[Flask] = weakref.WeakSet()
         if app is not None:
@@ -57,7 +57,7 @@ class Agora(Decorators):
         """Validate the config and register routes and commands. It does no I/O."""
         if "agora" in app.extensions:
             raise ConfigurationError(f"The app {app.name!r} has an Agora already.")
-        installation = Installation(app, load_settings(app.config), self.declarations)
+        installation = Installation(app, load_settings(app.config), self._declarations)
         app.extensions["agora"] = installation
         app.before_request_funcs.setdefault(None, []).insert(0, installation.serve)
         web.register(app, installation.settings, self._view_decorators, console.ROUTES)
@@ -99,11 +99,20 @@ class Agora(Decorators):
     def stream(
         self, text: str, *, actor: Actor, thread_id: str | None = None, **options: Any
     ) -> Iterator[Event]:
-        """Like `ask`, but yield the run's AG-UI events as they come."""
+        """Like `ask`, but return the run's AG-UI events. The message is sent, or refused, now."""
         with self._runtime() as runtime:
             sent = self._send(runtime, text, actor, thread_id, {}, **options)
-        yield from sent.follower
-        runtime.hub.flush()
+
+        def follow() -> Iterator[Event]:
+            with sent.follower:
+                yield {}
+                yield from sent.follower
+            runtime.hub.flush()
+
+        events = follow()
+        # Started, so that the follower is closed even if the events are never read.
+        next(events)
+        return events
 
     def upload(self, name: str, data: bytes, *, actor: Actor) -> str:
         """Store a file of this actor's. Returns an id for the ``attachments`` of `ask`."""
@@ -117,10 +126,10 @@ class Agora(Decorators):
         with self._runtime() as runtime:
             return Result.of(threads.run_result(runtime, _plain(actor), id))
 
-    def cancel(self, run_id: str, *, actor: Actor) -> Result:
+    def cancel(self, id: str, *, actor: Actor) -> Result:
         with self._working() as runtime:
-            stopping.cancel(runtime, threads.owned_run(runtime, _plain(actor), run_id))
-        return self.run(run_id, actor=actor)
+            stopping.cancel(runtime, threads.owned_run(runtime, _plain(actor), id))
+        return self.run(id, actor=actor)
 
     def approve(
         self, id: str, *, actor: Actor, arguments: Json | None = None, remember: bool = False

@@ -9,6 +9,7 @@ from flask import Flask, request
 from pydantic import BaseModel, Field
 
 from flask_agora import Actor, Agora, ConfigurationError, Refusal
+from flask_agora.config import load_settings
 from flask_agora.testing import ScriptedModel, call, reset, use_model
 from tests.support.agui import check_stream, text_of
 from tests.support.host import USERS, Host
@@ -140,6 +141,20 @@ def test_a_whole_approval_from_python(make_host, config):
 def test_stream_yields_events(live):
     events = check_stream(list(live.agora.stream("Hi", actor=CUSTOMER)))
     assert text_of(events) == "Hello."
+
+
+def test_stream_sends_or_refuses_before_it_is_read(host, model):
+    with pytest.raises(Refusal, match="no such thread"):
+        host.agora.stream("Hi", actor=CUSTOMER, thread_id="none")
+    host.agora.stream("Hi", actor=CUSTOMER)
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize("key", ["ATTACHMENTS", "RETRIEVAL", "TEXT_DECISIONS", "TOOL_RETRY"])
+def test_true_and_false_switch_a_feature_that_is_on_by_default(key):
+    default = load_settings({})
+    assert load_settings({f"AGORA_{key}": True}) == default
+    assert load_settings({f"AGORA_{key}": False}) != default
 
 
 def test_the_test_kit_reports_a_script_that_ran_out_and_resets(host):

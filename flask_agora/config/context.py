@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from flask_agora.config.base import Count, Section, Share, Switch
+from flask_agora.config.base import Count, Section, Share, Switch, Switchable
 
 Stage = Literal["input", "output", "tool_arguments", "tool_result", "tool_description"]
 DetectorName = Literal[
@@ -30,18 +30,8 @@ Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | PathLike) else value)
 
 
-def _switched(value: Any) -> Any:
-    """``True`` is the defaults, and ``False`` is off."""
-    if isinstance(value, bool):
-        return {} if value else None
-    return value
-
-
 def _as_folders(value: Any) -> Any:
     return {"folders": value} if isinstance(value, str | PathLike | list | tuple) else value
-
-
-Switchable = BeforeValidator(_switched)
 
 
 class Compaction(Section):

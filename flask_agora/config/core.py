@@ -1,12 +1,12 @@
 """Settings of the deployment, the loop and the limits."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated
 
 from flask import Flask
 from pydantic import AfterValidator, Field
 
-from flask_agora.config.base import Count, Seconds, Section, Switch
+from flask_agora.config.base import Count, Seconds, Section, Switch, Switchable
 
 
 class Limits(Section):
@@ -55,7 +55,7 @@ class CoreSettings(Section):
     heartbeat_seconds: Seconds = 5
     job_threads: Count = 4
     tool_timeout: Seconds = 120
-    tool_retry: ToolRetry | Literal[False] = ToolRetry()
+    tool_retry: Annotated[ToolRetry | None, Switchable] = ToolRetry()
     limits: Limits = Limits()
 
     def is_eager(self, app: Flask) -> bool:

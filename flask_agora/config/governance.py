@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import PlainValidator, StringConstraints
 
-from flask_agora.config.base import Count, Seconds, Section
+from flask_agora.config.base import Count, Seconds, Section, Switchable
 from flask_agora.permissions import Permissions, reading
 
 Words = tuple[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)], ...]
@@ -39,7 +39,7 @@ class GovernanceSettings(Section):
     approval_mode: Literal["blocking", "independent"] | None = None
     approval_ttl: Seconds = 7 * 24 * 3600
     approval_limits: ApprovalLimits = ApprovalLimits()
-    text_decisions: Vocabulary | Literal[False] = Vocabulary()
+    text_decisions: Annotated[Vocabulary | None, Switchable] = Vocabulary()
     default_roles: tuple[str, ...] = ()
     empty_roles: Literal["allow", "deny"] = "allow"
     permissions: Annotated[Permissions, PlainValidator(reading.read)] = Permissions()

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Protocol, runtime_checkable
 
 from pydantic import Field, StringConstraints
 
-from flask_agora.config.base import Count, Seconds, Section, Switch
+from flask_agora.config.base import Count, Seconds, Section, Switch, switchable
 
 MIB = 1024 * 1024
 MAX_TOP_K = 100
@@ -57,5 +57,7 @@ class AttachmentSettings(Section):
 
 
 class KnowledgeSettings(Section):
-    retrieval: RetrievalSettings = RetrievalSettings()
-    attachments: AttachmentSettings = AttachmentSettings()
+    retrieval: Annotated[RetrievalSettings, switchable({"mode": "off"})] = RetrievalSettings()
+    attachments: Annotated[AttachmentSettings, switchable({"enabled": False})] = (
+        AttachmentSettings()
+    )

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
-from flask_agora.config.base import Count, Seconds, Section, Switch
+from flask_agora.config.base import Count, Seconds, Section, Switch, Switchable
 
 # No double underscore, which is what parts a server's name from its tools' names.
 ServerName = Annotated[
@@ -60,14 +60,10 @@ class Genui(Section):
     iframe: Switch = False
 
 
-def _switched(value: Any) -> Any:
-    return {} if value is True else None if value is False else value
-
-
 class ProtocolSettings(Section):
     ag_ui: Switch = True
     a2ui: Switch = True
     a2ui_catalog: str = "https://a2ui.org/specification/v0_9/catalogs/basic/catalog.json"
     mcp_server: Switch = False
     mcp_servers: dict[ServerName, McpServer] = Field(default_factory=dict)
-    genui: Annotated[Genui | None, BeforeValidator(_switched)] = None
+    genui: Annotated[Genui | None, Switchable] = None

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from flask_agora.config.base import Count, Seconds, Section
-from flask_agora.config.context import OneOrMany, Switchable
+from flask_agora.config.base import Count, Seconds, Section, Switchable
+from flask_agora.config.context import OneOrMany
 
 
 class WorkspaceLimits(Section):

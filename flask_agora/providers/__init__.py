@@ -2,12 +2,21 @@
 
 from typing import Final
 
+from flask_agora.cost import Usage
 from flask_agora.errors import ConfigurationError
 from flask_agora.providers.anthropic import AnthropicProvider
-from flask_agora.providers.base import Provider
+from flask_agora.providers.base import Provider, ProviderError, Reply, TextDelta
 from flask_agora.providers.openai import OpenAIProvider
 
-__all__ = ["DEFAULT_MODEL", "AnthropicProvider", "OpenAIProvider", "Provider", "resolve"]
+__all__ = [
+    "AnthropicProvider",
+    "OpenAIProvider",
+    "Provider",
+    "ProviderError",
+    "Reply",
+    "TextDelta",
+    "Usage",
+]
 
 DEFAULT_MODEL: Final = "claude-sonnet-5-6"
 

@@ -54,7 +54,7 @@ class Catalog:
         """What ``GET /models`` lists. Needs an app context."""
         allowed = self._allowed(actor, agent)
         return [
-            {"id": id, "label": self._labels.get(id, id), "default": id == allowed[0]}
+            {"id": id, "label": self._labels.get(id, id), "isDefault": id == allowed[0]}
             for id in allowed
         ]
 

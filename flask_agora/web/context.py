@@ -62,7 +62,7 @@ def add_memory(caller: Caller, body: NewMemory) -> Response:
     """State a fact, replacing any with the same key and scope."""
     memories = _memories(caller)
     if memories is None:
-        raise Refusal(404, "memory_off", "Memory is not available.")
+        raise Refusal(400, "memory_off", "Memory is not available.")
     key = f"note-{new_id()[-8:]}" if body.key is None else body.key
     memory = memories.set(key, body.text, pinned=body.pinned, **_writable(caller, body.scope))
     return json_response(_view(memory), 201)

@@ -52,7 +52,7 @@ def test_every_mistake_of_an_app_is_named_in_one_go(model, monkeypatch, tmp_path
 
 def test_roles_that_nobody_can_have_are_a_failure(live):
     live.add_refund(approver="finance")
-    del live.agora.declarations.callback["actor_loader"]
+    del live.agora._declarations.callback["actor_loader"]
     assert "nobody can use or approve: refund" in check(live.app).output
 
 

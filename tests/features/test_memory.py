@@ -114,7 +114,7 @@ def test_visitors_get_no_memory_unless_it_is_allowed(make_host, model):
     visitor = host.user(None)
     visitor.chat()
     assert (model.requests[0].text, model.requests[0].tools, facts(visitor)) == ("Hi", [], [])
-    assert visitor.post("/memories", {"text": "Mine."}).status_code == 404
+    assert visitor.post("/memories", {"text": "Mine."}).status_code == 400
 
 
 def test_memory_is_off_by_default(make_host):

@@ -183,7 +183,7 @@ def test_no_mode_lifts_roles_a_roles_approval_or_a_deny(make_desk, permission_mo
     rules = {"mode": permission_mode, "allow": allow, "ask": ["asked_read"], "deny": ["denied"]}
     desk = make_desk(AGORA_PERMISSIONS=rules)
     add_tools(desk)
-    result = desk.send([call(name) for name in desk.agora.declarations.tools])
+    result = desk.send([call(name) for name in desk.agora._declarations.tools])
     assert {row["tool"] for row in desk.host.rows("calls") if row["result"] == "Ran"} == set(
         ran.split()
     )

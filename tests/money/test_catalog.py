@@ -23,9 +23,9 @@ def asked(model):
 def test_the_list_starts_with_the_agents_own_model(host, make_host):
     assert host.user().get("/models").json == {
         "items": [
-            {"id": OWN, "label": OWN, "default": True},
-            {"id": "claude-haiku-4-5", "label": "claude-haiku-4-5", "default": False},
-            {"id": "deep", "label": "Thorough", "default": False},
+            {"id": OWN, "label": OWN, "isDefault": True},
+            {"id": "claude-haiku-4-5", "label": "claude-haiku-4-5", "isDefault": False},
+            {"id": "deep", "label": "Thorough", "isDefault": False},
         ],
         "nextCursor": None,
     }

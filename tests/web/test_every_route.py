@@ -51,7 +51,7 @@ def test_the_console_is_403_without_the_right_and_404_without_the_gate(host):
     assert console
     for method, rule in console:
         expect(host.user().open(method, path_of(rule)), 403, "forbidden", rule)
-    del host.agora.declarations.callback["governance_authorize"]
+    del host.agora._declarations.callback["governance_authorize"]
     for method, rule in console:
         expect(host.user("admin").open(method, path_of(rule)), 404, "not_found", rule)
 

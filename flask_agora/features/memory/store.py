@@ -103,7 +103,8 @@ class Memories:
         is_it = _c.id == _id(home, key)
         pinned = connection.scalar(sa.select(_c.pinned).where(is_it).with_for_update())
         if pinned:
-            raise Refusal(409, "pinned", "That memory is pinned, so only a person can change it.")
+            message = "That memory is pinned, so only a person can change it."
+            raise Refusal(409, "memory_pinned", message)
         if text.strip():
             self._write(connection, home, key, text, "agent", pinned=False)
         elif not connection.execute(memories.delete().where(is_it)).rowcount:
