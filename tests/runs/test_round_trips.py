@@ -23,8 +23,12 @@ ANSWER = [
 def measure(make_host, model, monkeypatch, redis_url):
     """Returns the statements and commands of one turn, after one to warm up. No timer runs."""
     monkeypatch.setattr(Ticker, "wake", lambda self: None)
+    # These two look-ups come by the clock, at most once a second in a process, and not by the turn.
+    monkeypatch.setattr("flask_agora.runs.pauses.CACHE_SECONDS", 3600)
+    monkeypatch.setattr("flask_agora.features.retrieval.plugin.RECHECK_SECONDS", 3600)
     host = make_host(AGORA_QUOTA={"actor": {"day": {"usd": 100}}}, AGORA_REDIS_URL=redis_url)
     host.agora.tool(name="find")(lambda: "Found")
+    model.script([call("find"), "Hi"])
     thread = host.user("stray").chat()["threadId"]
     runtime, statements, commands = host.runtime, [], []
     runtime.hub.flush()
@@ -61,8 +65,4 @@ def test_a_later_turn_also_finds_its_thread_and_reads_its_history(measure):
 
 def test_a_tool_call_adds_two_transactions(measure):
     statements, commands = measure([call("find"), "Hi"], new_thread=True)
-    # The pause switches are read at most once a second.
-    counted = [
-        statement for statement in statements if statement not in ("SELECT pauses", "COMMIT")
-    ]
-    assert (len(counted), statements.count("COMMIT"), commands) == (25, 4, ["EVAL"])
+    assert (len(statements), statements.count("COMMIT"), commands) == (29, 4, ["EVAL"])
