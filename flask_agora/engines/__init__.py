@@ -1,1 +1,35 @@
-"""Engines run a turn in place of the built-in loop."""
+"""An engine runs a turn in place of the built-in loop, and hands each call back to the gate."""
+
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+from flask_agora.providers.base import Chunk, ModelRequest
+from flask_agora.records import Run
+from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.budget import Spend
+from flask_agora.runs.change import Change
+from flask_agora.runs.runtime import Runtime
+from flask_agora.tools import Tool
+
+__all__ = ["Engine", "Spend"]
+
+
+class Engine(Protocol):
+    def check(self, runtime: Runtime) -> None:
+        """Raise `ConfigurationError` for a setting that this engine cannot honour."""
+
+    def tools(self, run: ActiveRun) -> Iterable[Tool]:
+        """Stand-ins for the engine's own tools, through which their calls are approved."""
+
+    def step(self, run: ActiveRun, request: ModelRequest) -> Iterator[Chunk | Spend]:
+        """Go on with the turn until it needs a call or ends. Any process may be asked to.
+
+        Yield deltas, a `Spend` for each model call, and last the `Reply`. Changes to
+        ``run.record.state`` are committed with the next `Spend` or `Reply`.
+        """
+
+    def end(self, tx: Change, run: Run) -> None:
+        """The run has ended in this transaction, perhaps in the middle of the engine's turn."""
+
+    def erase(self, thread_id: str) -> None:
+        """Remove all that the engine keeps of a thread, or raise."""

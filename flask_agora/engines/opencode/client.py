@@ -18,6 +18,7 @@ Action = Literal["allow", "ask", "deny"]
 
 # The event stream has a heartbeat every 10 s, so a longer silence means a lost connection.
 _TIMEOUT = httpx2.Timeout(45, connect=5)
+UNLOADED = "server.instance.disposed"
 
 
 class NotFound(RunFailure):
@@ -31,13 +32,12 @@ class Client:
     OpenCode keeps events, pending requests and MCP servers apart by directory, not by session.
     """
 
-    def __init__(
-        self, url: str, *, directory: str, password: str | None = None, username: str = "opencode"
-    ) -> None:
+    def __init__(self, url: str, *, directory: str, password: str) -> None:
+        self._directory = directory
         self._http = httpx2.Client(
             base_url=url,
             params={"directory": directory},
-            auth=(username, password) if password else None,
+            auth=("opencode", password),
             timeout=_TIMEOUT,
             trust_env=False,
         )
@@ -57,14 +57,40 @@ class Client:
         return str(self._request("POST", "/session", {"title": title, "permission": rules})["id"])
 
     def delete_session(self, session: str) -> bool:
+        self._found("POST", _path("session", session, "abort"))
+        # OpenCode would keep the stopped turn's requests open.
+        for request in self.pending(session):
+            self.reject(request["id"], "The turn was stopped.")
         return self._found("DELETE", _path("session", session))
+
+    def sessions(self) -> list[str]:
+        found = self._request("GET", "/session")
+        return [session["id"] for session in found if session["directory"] == self._directory]
+
+    def delete_sessions(self) -> None:
+        for session in self.sessions():
+            self.delete_session(session)
+
+    def unload(self) -> None:
+        """Free the tens of megabytes that OpenCode holds for the directory. Sessions stay."""
+        self._request("POST", "/instance/dispose")
+
+    def unload_and_wait(self) -> None:
+        """OpenCode answers first and unloads afterwards, which could hit the next turn."""
+        with self.events() as events:
+            # The stream listens for this one event only a moment after its greeting.
+            self._request("GET", "/session/status")
+            self.unload()
+            for event in events:
+                if event["type"] in (UNLOADED, "server.heartbeat"):
+                    return
 
     def messages(self, session: str) -> list[Json]:
         """The stored history, oldest first. Each item has ``info`` and ``parts``."""
         return list(self._request("GET", _path("session", session, "message")))
 
     def is_busy(self, session: str) -> bool:
-        """A session that waits for a permission or an answer is busy too."""
+        """A session that waits for a permission is busy too."""
         status = self._request("GET", "/session/status").get(session)
         return status is not None and status["type"] != "idle"
 
@@ -72,13 +98,13 @@ class Client:
         self,
         session: str,
         message_id: str,
-        text: str,
+        parts: Sequence[Json],
         *,
         system: str | None = None,
         model: str | None = None,
     ) -> None:
         """Start a turn without waiting for it. The id starts with ``msg``."""
-        body: Json = {"messageID": message_id, "parts": [{"type": "text", "text": text}]}
+        body: Json = {"messageID": message_id, "parts": parts}
         if system:
             body["system"] = system
         if model:
@@ -86,19 +112,14 @@ class Client:
             body["model"] = {"providerID": provider, "modelID": name}
         self._request("POST", _path("session", session, "prompt_async"), body)
 
-    def interrupt(self, session: str) -> None:
-        self._request("POST", _path("session", session, "abort"))
-        # OpenCode would keep the stopped turn's requests open.
-        for request in self.pending("permission", session):
-            self.reject(request["id"], "The turn was stopped.")
-        for request in self.pending("question", session):
-            self.dismiss(request["id"])
-
-    def pending(self, kind: Literal["permission", "question"], session: str) -> list[Json]:
-        return [item for item in self._request("GET", f"/{kind}") if item["sessionID"] == session]
+    def pending(self, session: str) -> list[Json]:
+        """The requests for permission that wait for a reply."""
+        return [
+            item for item in self._request("GET", "/permission") if item["sessionID"] == session
+        ]
 
     def allow(self, request: str) -> bool:
-        """Allow one call. Like the other replies, false if the request is no longer pending."""
+        """Allow one call. Like `reject`, false if the request is no longer pending."""
         return self._found("POST", _path("permission", request, "reply"), {"reply": "once"})
 
     def reject(self, request: str, reason: str) -> bool:
@@ -106,13 +127,6 @@ class Client:
         # Without a message, OpenCode by default ends the turn and does not tell the model.
         body = {"reply": "reject", "message": reason or "No reason was given."}
         return self._found("POST", _path("permission", request, "reply"), body)
-
-    def answer(self, request: str, answers: Sequence[Sequence[str]]) -> bool:
-        """Give the chosen labels for each question, in order."""
-        return self._found("POST", _path("question", request, "reply"), {"answers": answers})
-
-    def dismiss(self, request: str) -> bool:
-        return self._found("POST", _path("question", request, "reject"))
 
     def add_mcp_server(self, name: str, url: str, headers: Mapping[str, str]) -> None:
         """Offer a server's tools as ``<name>_<tool>``, until OpenCode restarts."""

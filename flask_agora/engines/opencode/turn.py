@@ -6,15 +6,15 @@ quick step can look ended before its first part has come.
 """
 
 import logging
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
-from flask_agora.engines.opencode.client import Client, Json, unavailable
+from flask_agora.engines.opencode.client import UNLOADED, Client, Json, unavailable
 from flask_agora.engines.opencode.updates import (
     Delta,
     Heartbeat,
     Permission,
-    Questions,
     Step,
+    Text,
     ToolCall,
     Update,
 )
@@ -24,15 +24,9 @@ logger = logging.getLogger(__name__)
 
 
 def follow_turn(
-    client: Client,
-    session: str,
-    message_id: str,
-    text: str,
-    *,
-    system: str | None = None,
-    model: str | None = None,
+    client: Client, session: str, message_id: str, send: Callable[[], None]
 ) -> Generator[Update, None, None]:
-    """Send the message unless the session has it, and report its turn from the start.
+    """Call ``send`` unless the session has the message, and report its turn from the start.
 
     Closing the generator leaves the turn running, and any process can call this again to go on.
     It then gets all the earlier updates again, except deltas. That holds for a session's latest
@@ -52,7 +46,7 @@ def follow_turn(
             # OpenCode would fold the message into the turn that is running.
             raise RunFailure("engine_busy", "The engine is still working on an earlier message.")
         else:
-            client.prompt(session, message_id, text, system=system, model=model)
+            send()
         yield from turn.follow(events)
 
 
@@ -74,14 +68,14 @@ class _Turn:
                 yield from self._on_part(part)
 
     def pending(self) -> Iterator[Update]:
-        for request in self._client.pending("permission", self._session):
-            yield from self._on_request(request)
-        for request in self._client.pending("question", self._session):
+        for request in self._client.pending(self._session):
             yield from self._on_request(request)
 
     def follow(self, events: Iterator[Json]) -> Iterator[Update]:
         for event in events:
             kind, data = event["type"], event["properties"]
+            if kind == UNLOADED:
+                break
             if kind == "server.heartbeat":
                 if not self._client.is_busy(self._session):
                     yield from self.catch_up()
@@ -111,9 +105,8 @@ class _Turn:
         elif kind == "message.part.delta":
             part = self._parts.get(data["partID"])
             if part and data["field"] == "text" and data["delta"]:
-                part["text"] += data["delta"]
-                yield Delta(data["messageID"], data["delta"], part["type"] == "reasoning")
-        elif kind in ("permission.asked", "question.asked"):
+                yield Delta(data["delta"], part["type"] == "reasoning")
+        elif kind == "permission.asked":
             yield from self._on_request(data)
         elif kind == "session.error":
             self._on_error(data.get("error", {}))
@@ -131,11 +124,9 @@ class _Turn:
         return self.began is not None and info["time"]["created"] >= self.began
 
     def _ended_steps(self) -> Iterator[Update]:
-        for step, info in self._steps.items():
-            if _has_ended(info) and ("step", step) not in self._reported:
-                parts = (part for part in self._parts.values() if part["messageID"] == step)
-                text = "".join(part["text"] for part in parts if part["type"] == "text")
-                yield from self._once("step", Step.from_message(info, text))
+        for info in self._steps.values():
+            if _has_ended(info):
+                yield from self._once("step", Step.from_message(info))
 
     def _on_part(self, part: Json) -> Iterator[Update]:
         step = self._steps.get(part["messageID"])
@@ -143,7 +134,9 @@ class _Turn:
         if step is None or step.get("summary"):
             return
         self._parts[part["id"]] = part
-        if part["type"] == "tool" and part["state"]["status"] != "pending":
+        if part["type"] == "text" and "end" in part.get("time", ()):
+            yield from self._once("text", Text(part["id"], part["text"]))
+        elif part["type"] == "tool" and part["state"]["status"] != "pending":
             call = ToolCall.from_part(part)
             if ("result", call.id) not in self._reported:
                 yield from self._once("call" if call.result is None else "result", call)
@@ -151,20 +144,18 @@ class _Turn:
                 yield from self._on_request(request)
 
     def _on_request(self, request: Json) -> Iterator[Update]:
-        tool = request.get("tool", {})
-        if tool and tool["messageID"] not in self._steps:
+        tool = request.get("tool")
+        if tool is None:
+            self._client.reject(request["id"], "Only a call can be approved.")
             return
-        call = tool.get("callID")
-        if ("result", call) in self._reported:
+        call = tool["callID"]
+        if tool["messageID"] not in self._steps or ("result", call) in self._reported:
             return
-        if call and ("call", call) not in self._reported:
+        if ("call", call) in self._reported:
+            yield from self._once("request", Permission(request["id"], call))
+        else:
             # A request can overtake its call, and nobody can decide without the arguments.
             self._early_requests[call] = request
-        elif "questions" in request:
-            yield from self._once("request", Questions(request["id"], call, request["questions"]))
-        else:
-            permission = Permission(request["id"], call, request["permission"], request["patterns"])
-            yield from self._once("request", permission)
 
     def _on_error(self, error: Json) -> None:
         if error.get("name") == "MessageAbortedError":
@@ -173,9 +164,7 @@ class _Turn:
         if not self._steps:
             raise RunFailure("engine_error", "The engine could not start the turn.")
 
-    def _once(
-        self, kind: str, update: ToolCall | Permission | Questions | Step
-    ) -> Iterator[Update]:
+    def _once(self, kind: str, update: Text | ToolCall | Permission | Step) -> Iterator[Update]:
         if (kind, update.id) not in self._reported:
             self._reported.add((kind, update.id))
             yield update

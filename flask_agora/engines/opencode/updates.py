@@ -9,16 +9,22 @@ from flask_agora.cost import Usage
 
 @dataclass(frozen=True, slots=True)
 class Delta:
-    step_id: str
     text: str
     reasoning: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """A piece of the answer, once it is whole."""
+
+    id: str
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
     """Reported when its arguments are complete, and again when it has a result."""
 
-    step_id: str
     id: str
     name: str
     arguments: dict[str, Any]
@@ -30,7 +36,7 @@ class ToolCall:
         state = part["state"]
         result = state.get("output", state.get("error"))
         failed = state["status"] == "error"
-        return cls(part["messageID"], part["callID"], part["tool"], state["input"], result, failed)
+        return cls(part["callID"], part["tool"], state["input"], result, failed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,18 +44,7 @@ class Permission:
     """The turn waits for ``Client.allow`` or ``Client.reject``. One call can ask several times."""
 
     id: str
-    call_id: str | None
-    name: str
-    patterns: list[str]
-
-
-@dataclass(frozen=True, slots=True)
-class Questions:
-    """The turn waits for ``Client.answer`` or ``Client.dismiss``."""
-
-    id: str
-    call_id: str | None
-    questions: list[dict[str, Any]]
+    call_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +53,6 @@ class Step:
 
     id: str
     model: str
-    text: str
     usage: Usage | None
     """``None`` if the call broke off, since OpenCode then reports zeros."""
     finish: str | None
@@ -67,7 +61,7 @@ class Step:
     """OpenCode's name for what went wrong, such as ``MessageAbortedError`` or ``APIError``."""
 
     @classmethod
-    def from_message(cls, info: dict[str, Any], text: str) -> "Step":
+    def from_message(cls, info: dict[str, Any]) -> "Step":
         tokens = info["tokens"]
         usage = Usage(
             input_tokens=tokens["input"],
@@ -79,7 +73,7 @@ class Step:
         )
         error = info.get("error", {}).get("name")
         known = usage if usage.total_tokens else None
-        return cls(info["id"], info["modelID"], text, known, info.get("finish"), error)
+        return cls(info["id"], info["modelID"], known, info.get("finish"), error)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,4 +81,4 @@ class Heartbeat:
     """Comes every 10 s, however quiet the turn is."""
 
 
-Update = Delta | ToolCall | Permission | Questions | Step | Heartbeat
+Update = Delta | Text | ToolCall | Permission | Step | Heartbeat

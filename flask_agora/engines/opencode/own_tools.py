@@ -1,0 +1,83 @@
+"""OpenCode's own tools. Each has a stand-in: an action that lets the waiting call go ahead."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+
+from flask_agora.arguments import Valid
+from flask_agora.engines.opencode.client import Client
+from flask_agora.engines.opencode.turn import follow_turn
+from flask_agora.engines.opencode.updates import Permission, ToolCall, Update
+from flask_agora.engines.tool_server import ENGINES_OWN
+from flask_agora.errors import OutcomeUnknown, RunFailure, ToolError
+from flask_agora.globals import current_call, current_run
+from flask_agora.messages import Json
+from flask_agora.tools import Tool
+
+PREFIX = "opencode__"
+OWN_TOOLS = {
+    "bash": ("bash",),
+    "edit": ("edit", "write", "apply_patch"),
+    "read": ("read",),
+    "glob": ("glob",),
+    "grep": ("grep",),
+    "webfetch": ("webfetch",),
+}
+"""The permissions that can be granted, and the tools that each brings."""
+
+_GONE = "Not run: the engine no longer waits for this call."
+
+
+class _AnyArguments:
+    """OpenCode has validated them."""
+
+    @property
+    def schema(self) -> Json:
+        return {"type": "object"}
+
+    def validate(self, given: Any) -> Valid:
+        return Valid({"arguments": given}, given)
+
+
+def stand_in(name: str, connect: Callable[[str], Client]) -> Tool:
+    def let_run(arguments: Json) -> str:
+        turn = current_run.record.state["engine"]
+        with (
+            closing(connect(current_run.thread_id)) as client,
+            closing(follow_turn(client, turn["session"], turn["message"], _refuse)) as updates,
+        ):
+            return _outcome(client, updates, current_call.id, arguments)
+
+    return Tool(
+        function=let_run,
+        name=PREFIX + name,
+        kind="action",
+        mode="blocking",
+        description=f"OpenCode's {name} tool. It runs on OpenCode's machine, with no sandbox.",
+        given_arguments=_AnyArguments(),
+        extras={ENGINES_OWN: True},
+    )
+
+
+def _refuse() -> None:
+    raise ToolError(_GONE)
+
+
+def _outcome(client: Client, updates: Iterator[Update], call_id: str, approved: Json) -> str:
+    allowed = False
+    try:
+        for update in updates:
+            if isinstance(update, Permission) and update.call_id == call_id:
+                allowed = True  # Already now, since the answer to the request may be lost.
+                client.allow(update.id)
+            elif isinstance(update, ToolCall) and update.id == call_id:
+                if update.result is not None:
+                    if update.failed:
+                        raise ToolError(update.result)
+                    return update.result
+                if update.arguments != approved:
+                    raise ToolError("Not run: OpenCode's own tools cannot take edited arguments.")
+    except RunFailure as failure:
+        if allowed:
+            raise OutcomeUnknown(failure.message) from failure
+    raise ToolError(_GONE)
