@@ -24,7 +24,7 @@ FEATURE_HOOKS = (
     "context",  # (run) -> text | None: stored with the user's message, for the model alone
     "tools",  # (run) -> tools
     "instructions",  # (run) -> text | None: added to the system prompt
-    "step",  # (run) -> Reply | None: a step that no model makes
+    "step",  # (run) -> Reply | chunks | None: a step that no model of ours makes
     "prompt",  # (run, request): change it in place
     "prompt_too_long",  # (run, request) -> bool: whether to build it again and retry
     "chunks",  # (run, chunks) -> chunks: filter the reply before it is streamed or stored

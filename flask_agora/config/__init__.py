@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from flask_agora.config.console import ConsoleSettings
 from flask_agora.config.context import ContextSettings
 from flask_agora.config.core import CoreSettings
+from flask_agora.config.engine import EngineSettings
 from flask_agora.config.governance import GovernanceSettings
 from flask_agora.config.knowledge import KnowledgeSettings
 from flask_agora.config.money import MoneySettings
@@ -24,6 +25,7 @@ class Settings(
     ContextSettings,
     ConsoleSettings,
     CoreSettings,
+    EngineSettings,
     GovernanceSettings,
     KnowledgeSettings,
     MoneySettings,

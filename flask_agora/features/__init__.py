@@ -14,9 +14,10 @@ IsOn = Callable[[Settings, Declarations], object]
 
 # The order here is the order of their hooks, unless a class sets `priority`.
 FEATURES: dict[str, IsOn] = {
+    "engine:EngineSteps": lambda settings, _: settings.engine,
     "attachments.plugin:Attachments": lambda settings, declared: True,
     "retrieval.plugin:Retrieval": lambda settings, declared: True,
-    "compaction:Compactor": lambda settings, _: settings.compaction,
+    "compaction:Compactor": lambda settings, _: settings.compaction and not settings.engine,
     "timestamps:Timestamps": lambda settings, _: settings.timestamps,
     "memory:MemoryFeature": lambda settings, _: settings.memory,
     "skills:Skills": lambda settings, declared: (

@@ -111,6 +111,8 @@ def _close_step(tx: Change, run: ActiveRun) -> None:
     if run.record.state.get("finished"):
         lifecycle.end(tx, run.record, "completed")
         return
+    if run.runtime.settings.engine:
+        return
     # Reserving here saves a transaction. If it cannot be done, the model step says why.
     with contextlib.suppress(Refusal):
         budget.reserve_for(tx, run.record, run.provider.model, run.thread.context_tokens)

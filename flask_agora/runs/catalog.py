@@ -38,6 +38,8 @@ class Catalog:
 
     def configured(self) -> list[Provider]:
         """The provider of each agent, of each entry of ``AGORA_MODELS``, and of the fallback."""
+        if self._settings.engine:
+            return []
         models = [agent.model for agent in self._declarations.agents.values()]
         fallback = self._settings.fallback_model
         return [
@@ -88,7 +90,8 @@ class Catalog:
         return sorted(dict.fromkeys(ids), key=lambda id: id != own)
 
     def _own_id(self, agent: Agent) -> str:
-        model = agent.model or self._settings.model or providers.DEFAULT_MODEL
+        default = "engine" if self._settings.engine else providers.DEFAULT_MODEL
+        model = agent.model or self._settings.model or default
         if isinstance(model, str) and model in self._labels:
             return model
         for choice, id in zip(self._settings.models, self._labels, strict=True):

@@ -1,9 +1,11 @@
 """Takes a step: gets a reply, and stores it with the calls that it asks for."""
 
+from collections.abc import Iterator
+
 from flask_agora import events
 from flask_agora.errors import RunFailure
 from flask_agora.messages import Message, clean, estimate_tokens
-from flask_agora.providers.base import Reply
+from flask_agora.providers.base import Chunk, Reply
 from flask_agora.records import Call
 from flask_agora.runs import attempts, lifecycle
 from flask_agora.runs.active import ActiveRun, Attempt
@@ -13,10 +15,10 @@ from flask_agora.store import rows
 
 
 def take_step(run: ActiveRun) -> None:
-    given: Reply | None = run.runtime.hooks.first("step", run)
+    given: Reply | Iterator[Chunk] | None = run.runtime.hooks.first("step", run)
     if given:
         run.attempt = Attempt(None)
-        reply = relay(run, run.attempt, chunks_of(given))
+        reply = relay(run, run.attempt, chunks_of(given) if isinstance(given, Reply) else given)
     else:
         reply = attempts.get_reply(run)
     with run.commit() as tx:

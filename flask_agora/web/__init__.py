@@ -14,6 +14,7 @@ from flask_agora.web import (
     attachments,
     chat,
     context,
+    engine,
     health,
     money,
     pages,
@@ -35,6 +36,7 @@ ROUTES = [
     *money.routes,
     *context.routes,
     *protocols.routes,
+    *engine.routes,
     *health.routes,
     *pages.routes,
 ]
