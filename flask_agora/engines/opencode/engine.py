@@ -115,7 +115,9 @@ class OpenCode:
         else:
             state.pop("engine", None)
             # If this is lost, the thread's next turn does it. Until then the session can only ask.
-            tx.after(tx.runtime.tasks.spawn, self._abandon, tx.runtime, run.thread_id, turn["session"])
+            tx.after(
+                tx.runtime.tasks.spawn, self._abandon, tx.runtime, run.thread_id, turn["session"]
+            )
 
     def erase(self, thread_id: str) -> None:
         folder = self._directory / thread_id
