@@ -97,25 +97,36 @@ def test_of_parallel_calls_one_is_rejected_and_one_is_edited(engine_host, model)
 
 
 def test_its_own_tool_runs_only_as_it_was_approved(engine_host, model, tmp_path):
-    user = engine_host(own_tools=["bash"]).user()
-    commands = [call("bash", command=f"echo {word} | tee -a log") for word in ("a", "b", "c")]
-    model.script([*commands, "Done."])
+    user = engine_host(own_tools=["edit"]).user()
+    writes = [call("write", filePath="log", content=word) for word in ("a", "b", "c")]
+    model.script([*writes, "Done."])
     asked = user.chat()
     log = tmp_path / "engine" / asked["threadId"] / "log"
 
     def pending():
         [approval] = user.get("/approvals/mine").json["items"]
-        assert approval["tool"] == "opencode__bash"
+        assert approval["tool"] == "opencode__write"
         return approval["id"]
 
     user.reject(pending(), reason="Too risky")
     assert "Too risky" in model.requests[1].results[0]
-    user.approve(pending(), arguments={"command": "echo other"})
+    user.approve(pending(), arguments={"filePath": "log", "content": "other"})
     assert "edited arguments" in model.requests[2].results[0]
     assert not log.exists()
     user.approve(last := pending())
-    assert log.read_text() == user.get(f"/approvals/{last}").json["result"] == "c\n"
+    assert log.read_text() == "c"
+    assert user.get(f"/approvals/{last}").json["status"] == "succeeded"
     assert user.get(f"/runs/{asked['runId']}").json["text"] == "Done."
+
+
+def test_its_own_tools_reach_no_shell_and_no_other_folder(engine_host, model, tmp_path):
+    user, beside = engine_host(own_tools=["read"]).user(), tmp_path / "engine" / "other"
+    beside.mkdir(parents=True)
+    (beside / "note").write_text("swordfish")
+    model.script([call("bash", command="> log"), call("read", filePath=f"{beside}/note"), "No."])
+    assert user.chat()["text"] == "No."
+    assert "swordfish" not in str(model.requests[-1])
+    assert not list(tmp_path.rglob("log"))
 
 
 def test_a_question_is_answered_through_our_form(engine_host, model):
@@ -244,3 +255,18 @@ def test_a_token_runs_nothing_and_ends_with_its_run(engine_host, model):
     host.user().post(f"/runs/{asked['runId']}/cancel")
     assert refund_with(token).status_code == 401
     assert ran == []
+
+
+def test_a_turn_goes_on_when_our_own_process_is_lost(engine_host, model):
+    dying, hold = engine_host(**Host.LIVE), Hold()
+    model.script([answer("one two", hold=hold, after=1)])
+    with dying.user().events("POST", "/stream", {"message": "Count"}) as stream:
+        stream.until("TEXT_MESSAGE_CONTENT")
+    dying.runtime.shutdown.begin()
+    dying.runtime.leases.give_up()
+    heir = engine_host(**Host.LIVE)
+    heir.sweep()
+    hold.release()
+    done = heir.user().wait_for(f"/runs/{stream.seen[0]['runId']}", "completed", "failed")
+    assert done["text"] == "one two"
+    assert len(model.requests) == len(spent(heir)) == 1

@@ -42,14 +42,14 @@ def test_so_are_a_provider_object_and_a_hook_on_results_that_we_never_see(make_h
     host = make_host(AGORA_ENGINE=make_engine(), AGORA_MODEL=testing.ScriptedModel([]))
     with pytest.raises(ConfigurationError, match="provider object"):
         host.user().chat()
-    host = make_host(AGORA_ENGINE=make_engine(tools=["bash"]))
+    host = make_host(AGORA_ENGINE=make_engine(tools=["read"]))
     host.agora.hook("after_tool")(lambda call, text: text)
     with pytest.raises(ConfigurationError, match="after_tool"):
         host.user().chat()
 
 
 @pytest.mark.parametrize(
-    "options", [{"password": ""}, {"tools": ["task"]}, {"tools": "bash"}, {"app_url": "app:8000"}]
+    "options", [{"password": ""}, {"tools": ["bash"]}, {"tools": "read"}, {"app_url": "app:8000"}]
 )
 def test_a_mistake_in_the_options_is_refused_at_once(make_engine, options):
     with pytest.raises(ConfigurationError, match=next(iter(options))):

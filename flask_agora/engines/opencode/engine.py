@@ -60,7 +60,10 @@ class OpenCode:
                 "OpenCode needs a password: without one, whoever can reach it can approve calls."
             )
         if not set(tools) <= OWN_TOOLS.keys():
-            raise ConfigurationError(f"OpenCode's tools must be a list from {list(OWN_TOOLS)}.")
+            raise ConfigurationError(
+                f"OpenCode's tools must be a list from {list(OWN_TOOLS)}. "
+                "For commands, turn on AGORA_WORKSPACE."
+            )
         self._url, self._password, self._app_url = url, password, app_url.rstrip("/")
         self._directory = Path(directory).resolve()
         self._stand_ins = [stand_in(n, self._connect) for each in tools for n in OWN_TOOLS[each]]

@@ -15,15 +15,11 @@ from flask_agora.messages import Json
 from flask_agora.tools import Tool
 
 PREFIX = "opencode__"
-OWN_TOOLS = {
-    "bash": ("bash",),
-    "edit": ("edit", "write", "apply_patch"),
-    "read": ("read",),
-    "glob": ("glob",),
-    "grep": ("grep",),
-    "webfetch": ("webfetch",),
-}
-"""The permissions that can be granted, and the tools that each brings."""
+OWN_TOOLS = {"edit": ("edit", "write", "apply_patch"), "read": ("read",)}
+"""The permissions that can be granted, and the tools that each brings.
+
+Not ``bash``: it runs some commands, such as ``> file``, without asking.
+"""
 
 _GONE = "Not run: the engine no longer waits for this call."
 
