@@ -1,0 +1,108 @@
+"""Which rows are whose. A table is covered by having a ``thread_id`` or a ``tenant`` column."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_agora.actors import Actor, AllTenants, scope_text
+from flask_agora.messages import Json
+from flask_agora.store.database import Store
+from flask_agora.store.tables import metadata
+from flask_agora.store.tables.core import calls, runs, threads
+
+THREADS_A_BATCH = 100
+ROWS_A_BATCH = 500
+
+Condition = sa.ColumnElement[bool]
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """One user, or with no owner, a whole tenant."""
+
+    tenant: str
+    owner: str | None
+
+    @classmethod
+    def of(cls, actor: Actor | None, tenant: object) -> "Subject":
+        # Never both, so that an actor who turns out to be None cannot mean the whole tenant.
+        if (actor is None) == (tenant is None):
+            raise TypeError("Give either actor=, such as Actor(7, tenant=3), or tenant=.")
+        if actor is not None:
+            if not isinstance(actor, Actor):
+                raise TypeError(f"actor must be an Actor, such as Actor(user.id), not {actor!r}.")
+            return cls(actor.tenant or "", actor.id)
+        if isinstance(tenant, AllTenants):
+            raise TypeError("Name one tenant, not ALL_TENANTS.")
+        return cls(scope_text(tenant, "A tenant"), None)
+
+    @property
+    def scope(self) -> Json:
+        return {"tenant": self.tenant, "owner": self.owner}
+
+    def owns(self, table: sa.Table) -> Condition:
+        in_tenant = table.c.tenant == self.tenant
+        return in_tenant if self.owner is None else in_tenant & (table.c.owner == self.owner)
+
+
+def name_of(table: sa.Table) -> str:
+    return table.name.removeprefix("agora_")
+
+
+def of_threads(ids: Sequence[str]) -> dict[sa.Table, Condition]:
+    """The rows of these threads, in an order in which they can be deleted."""
+    # Calls are indexed by their run alone.
+    found: dict[sa.Table, Condition] = {
+        calls: calls.c.run_id.in_(sa.select(runs.c.id).where(runs.c.thread_id.in_(ids)))
+    }
+    for table in metadata.sorted_tables:
+        if "thread_id" in table.c:
+            found.setdefault(table, table.c.thread_id.in_(ids))
+    return found | {threads: threads.c.id.in_(ids)}
+
+
+def outside_threads(subject: Subject) -> dict[sa.Table, Condition]:
+    """The subject's rows that are part of no thread."""
+    found = {}
+    for table in metadata.sorted_tables:
+        if table is threads or ("tenant" if subject.owner is None else "owner") not in table.c:
+            continue
+        if "thread_id" not in table.c:
+            found[table] = subject.owns(table)
+        elif table.c.thread_id.nullable:
+            found[table] = subject.owns(table) & table.c.thread_id.is_(None)
+    return found
+
+
+def root_threads(store: Store, condition: Condition) -> list[sa.Row[Any]]:
+    """The ``id`` and ``tenant`` of users' own threads, by tenant and then by age."""
+    query = sa.select(threads.c.tenant, threads.c.id).where(threads.c.root_id.is_(None), condition)
+    with store.read() as connection:
+        return list(connection.execute(query.order_by(threads.c.tenant, threads.c.id)))
+
+
+def with_sub_threads(connection: sa.Connection, ids: Sequence[str]) -> list[str]:
+    return [*ids, *connection.scalars(sa.select(threads.c.id).where(threads.c.root_id.in_(ids)))]
+
+
+def batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    for start in range(0, len(ids), THREADS_A_BATCH):
+        yield ids[start : start + THREADS_A_BATCH]
+
+
+def pages(store: Store, table: sa.Table, query: sa.Select[Any]) -> Iterator[list[Json]]:
+    """The query's rows by the table's key, which it must select. No connection is held between."""
+    key = list(table.primary_key)
+    query = page = query.order_by(*key).limit(ROWS_A_BATCH)
+    while True:
+        with store.read() as connection:
+            found = [dict(row) for row in connection.execute(page).mappings()]
+        if found:
+            last = [found[-1][column.name] for column in key]
+            # MariaDB uses no index for the comparison of rows alone.
+            page = query.where(key[0] >= last[0], sa.tuple_(*key) > tuple(last))
+            yield found
+        if len(found) < ROWS_A_BATCH:
+            return

@@ -1,0 +1,148 @@
+"""Removes threads and rows a batch at a time, around whatever is at work.
+
+A thread is first hidden under its lock, so that nothing new can start in it. Its files and events
+go next, and its rows last, so a removal that is cut short can be run again.
+"""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_agora.features.data_rights import holdings
+from flask_agora.features.data_rights.holdings import Condition
+from flask_agora.records import UNSETTLED
+from flask_agora.runs.runtime import Runtime
+from flask_agora.store.tables.context import summaries
+from flask_agora.store.tables.core import runs, threads
+from flask_agora.store.tables.governance import approvals
+from flask_agora.streams.hub import SHIP_SECONDS
+
+_PAUSE_SECONDS = 0.02
+"""Between batches, so that turns get SQLite's write lock and gevent's hub."""
+_RECENT_SECONDS = 5
+
+_t = threads.c
+
+
+@dataclass(frozen=True, slots=True)
+class Removed:
+    """What an erasure or a pruning did, or on a dry run would do."""
+
+    deleted: dict[str, int]
+    """Rows, by table."""
+    anonymized: dict[str, int]
+    """Rows that stay, without the person's id or words."""
+    skipped: list[str]
+    """The ids of threads that were left because they are at work."""
+
+
+class Removal:
+    def __init__(self, runtime: Runtime, *, dry_run: bool) -> None:
+        self.runtime, self.dry_run = runtime, dry_run
+        self.deleted: Counter[str] = Counter()
+        self.anonymized: Counter[str] = Counter()
+        self.skipped: list[str] = []
+
+    def report(self) -> Removed:
+        return Removed(_tidy(self.deleted), _tidy(self.anonymized), sorted(self.skipped))
+
+    def remove_threads(self, chosen: Condition, owner: str | None, spared: Condition) -> None:
+        """``spared`` names approvals that keep their thread, beside those that are unsettled."""
+        found = holdings.root_threads(self.runtime.store, chosen)
+        for tenant, of_tenant in itertools.groupby(found, lambda row: row.tenant):
+            for batch in holdings.batches([row.id for row in of_tenant]):
+                if ids := self._withdraw(batch, chosen, spared):
+                    self._remove(ids, {"tenant": tenant, "owner": owner})
+
+    def delete(self, table: sa.Table, condition: Condition) -> None:
+        self.deleted[holdings.name_of(table)] += self._apply(table.delete(), table, condition)
+
+    def anonymize(self, table: sa.Table, condition: Condition, **values: Any) -> None:
+        statement = table.update().values(values)
+        self.anonymized[holdings.name_of(table)] += self._apply(statement, table, condition)
+
+    def count(self, table: sa.Table, condition: Condition) -> int:
+        query = sa.select(sa.func.count()).select_from(table).where(condition)
+        with self.runtime.store.read() as connection:
+            return int(connection.execute(query).scalar_one())
+
+    def _withdraw(self, ids: Sequence[str], chosen: Condition, spared: Condition) -> list[str]:
+        """Hide those that are idle, and return them with their sub-agents' threads."""
+        store, now = self.runtime.store, time.time()
+        query = sa.select(_t.id, _t.updated_at).where(_t.id.in_(ids)).order_by(_t.id)
+        with store.read() if self.dry_run else store.write() as connection:
+            if not self.dry_run:
+                connection.execute(query.with_for_update()).all()
+            # Asked again under the lock: one may have been used since it was chosen.
+            used_at = {row.id: row.updated_at for row in connection.execute(query.where(chosen))}
+            busy = at_work(connection, list(used_at), spared)
+            idle = [id for id in used_at if id not in busy]
+            if not self.dry_run:
+                visible = threads.update().where(_t.id.in_(idle), _t.deleted_at.is_(None))
+                connection.execute(visible.values(deleted_at=now, alias=None))
+            family = holdings.with_sub_threads(connection, idle)
+        self.skipped += busy
+        if not self.dry_run and any(used_at[id] > now - _RECENT_SECONDS for id in idle):
+            let_events_land()
+        return family
+
+    def _remove(self, ids: list[str], scope: dict[str, Any]) -> None:
+        runtime, conditions = self.runtime, holdings.of_threads(ids)
+        for table, condition in conditions.items():
+            self.deleted[holdings.name_of(table)] += self.count(table, condition)
+        if self.dry_run:
+            return
+        for hook in runtime.hooks["erase"]:
+            hook(scope, ids)
+        runtime.hub.flush()
+        runtime.hub.log.forget(ids)
+        with runtime.store.write() as connection:
+            lock = sa.select(_t.id).where(_t.id.in_(ids), _t.root_id.is_(None)).order_by(_t.id)
+            connection.execute(lock.with_for_update()).all()
+            for table, condition in conditions.items():
+                connection.execute(table.delete().where(condition))
+        time.sleep(_PAUSE_SECONDS)
+
+    def _apply(self, statement: sa.Delete | sa.Update, table: sa.Table, where: Condition) -> int:
+        """The search may pass over many rows, so it is kept out of the writes."""
+        if self.dry_run:
+            return self.count(table, where)
+        store, key, done = self.runtime.store, list(table.primary_key), 0
+        by_key = statement.where(*(each == sa.bindparam(f"key_{each.name}") for each in key))
+        for page in holdings.pages(store, table, sa.select(*key).where(where)):
+            keys = [{f"key_{name}": value for name, value in row.items()} for row in page]
+            with store.write() as connection:
+                connection.execute(by_key, keys)
+            done += len(page)
+            time.sleep(_PAUSE_SECONDS)
+        return done
+
+
+def at_work(connection: sa.Connection, ids: Sequence[str], spared: Condition) -> set[str]:
+    """Those of these users' threads with a run, an approval or a summary that is not over."""
+    family = holdings.with_sub_threads(connection, ids)
+    running = sa.select(runs.c.root_thread_id).where(
+        runs.c.thread_id.in_(family), runs.c.ended_at.is_(None)
+    )
+    deciding = sa.select(approvals.c.thread_id).where(
+        approvals.c.thread_id.in_(ids), approvals.c.status.in_(UNSETTLED) | spared
+    )
+    claimed = summaries.c.holder.is_not(None) & (summaries.c.due_at > time.time())
+    summarizing = sa.select(sa.func.coalesce(_t.root_id, _t.id)).where(
+        summaries.c.thread_id.in_(family), claimed, _t.id == summaries.c.thread_id
+    )
+    return {id for query in (running, deciding, summarizing) for id in connection.scalars(query)}
+
+
+def let_events_land() -> None:
+    """Other processes write their events to the log a moment after they commit."""
+    time.sleep(5 * SHIP_SECONDS)
+
+
+def _tidy(counts: Counter[str]) -> dict[str, int]:
+    return dict(sorted((+counts).items()))
