@@ -29,6 +29,7 @@ from flask_agora.runs.views import approval_view
 from flask_agora.store.host_migrations import hide_tables
 
 if TYPE_CHECKING:
+    from flask_agora.features.data_rights.removal import Removed
     from flask_agora.features.memory.store import Memories
 
 
@@ -169,6 +170,47 @@ class Agora(Decorators):
     def unpause(self, id: str) -> None:
         with self._working() as runtime:
             pauses.clear(runtime, None, ALL_TENANTS, id)
+
+    def export(
+        self, *, actor: Actor | None = None, tenant: object = None, dry_run: bool = False
+    ) -> Iterator[tuple[str, Json]]:
+        """All that is stored of an actor or of a tenant, as ``(table, row)`` pairs."""
+        from flask_agora.features.data_rights import export, holdings
+
+        with self._runtime() as runtime:
+            return export.export(runtime, holdings.Subject.of(actor, tenant), dry_run=dry_run)
+
+    def erase(
+        self,
+        *,
+        actor: Actor | None = None,
+        tenant: object = None,
+        stop: bool = False,
+        dry_run: bool = False,
+    ) -> "Removed":
+        """Erase an actor or a tenant. Threads at work are skipped, unless ``stop`` ends them."""
+        from flask_agora.features.data_rights import erasure, holdings
+
+        subject = holdings.Subject.of(actor, tenant)
+        with self._working() as runtime:
+            return erasure.erase(runtime, subject, stop=stop, dry_run=dry_run)
+
+    def prune(
+        self,
+        *,
+        days: float | None = None,
+        actor: Actor | None = None,
+        tenant: object = ALL_TENANTS,
+        dry_run: bool = False,
+    ) -> "Removed":
+        """Remove deleted threads, and those unused for ``days`` or past ``AGORA_RETENTION``."""
+        from flask_agora.features.data_rights import holdings, retention
+
+        subject = None
+        if actor is not None or tenant is not ALL_TENANTS:
+            subject = holdings.Subject.of(actor, None if tenant is ALL_TENANTS else tenant)
+        with self._runtime() as runtime:
+            return retention.prune(runtime, subject, days, dry_run=dry_run)
 
     def _decide(self, id: str, actor: Actor, **decision: Any) -> View:
         with self._working() as runtime:

@@ -14,6 +14,7 @@ from flask_agora.config.engine import EngineSettings
 from flask_agora.config.governance import GovernanceSettings
 from flask_agora.config.knowledge import KnowledgeSettings
 from flask_agora.config.money import MoneySettings
+from flask_agora.config.operations import OperationsSettings
 from flask_agora.config.protocols import ProtocolSettings
 from flask_agora.config.workspace import WorkspaceSettings
 from flask_agora.errors import ConfigurationError
@@ -29,6 +30,7 @@ class Settings(
     GovernanceSettings,
     KnowledgeSettings,
     MoneySettings,
+    OperationsSettings,
     ProtocolSettings,
     WorkspaceSettings,
 ):

@@ -40,6 +40,7 @@ FEATURES: dict[str, IsOn] = {
         settings.genui or declared.callbacks["present"]
     ),
     "rollups:Rollups": lambda _, declared: "governance_authorize" in declared.callback,
+    "data_rights.retention:Schedule": lambda settings, _: settings.retention,
     "output:TypedOutput": lambda *_: True,
 }
 

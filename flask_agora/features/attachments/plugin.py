@@ -120,7 +120,8 @@ class Attachments:
 
     def erase(self, scope: Json, thread_ids: list[str] | None) -> None:
         if thread_ids is None:
-            self.uploads.discard(_within(scope))
+            # What is still in use belongs to a thread at work, and goes when that does.
+            self.uploads.discard(_within(scope), ~sa.exists().where(_u.attachment_id == _a.id))
             return
         used_here = sa.select(_u.attachment_id).where(_u.thread_id.in_(thread_ids))
         elsewhere = sa.exists().where(_u.attachment_id == _a.id, _u.thread_id.not_in(thread_ids))
