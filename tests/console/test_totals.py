@@ -242,17 +242,15 @@ def test_totals_outlive_erased_rows_and_forget_whose_they_were(shop, owner):
     play(shop)
     play(shop, user="neighbour")
     play(shop, user="customer-b", finance="finance-b")
-    root, paths = shop.user("root"), ("spend/model", "spend/tenant", "reliability", "tools/stats")
+    root, paths = shop.user("root"), ("spend/model", "spend/tenant", "reliability")
     before = [root.get(f"/governance/{path}").json for path in paths]
-    scope, feature = {"tenant": "a", "owner": owner}, shop.runtime.features["rollups"]
-
-    feature.erase(scope, [row["id"] for row in shop.rows("threads")])
-    feature.erase(scope, None)
-    with shop.runtime.store.write() as connection:
-        for table in ("runs", "calls", "ledger"):
-            connection.execute(sa.text(f"DELETE FROM agora_{table}"))
-
+    calls = sum(tool["calls"] for tool in all_items(root, "tools/stats"))
+    shop.agora.erase(
+        stop=True, **({"actor": shop.actors["customer"]} if owner else {"tenant": "a"})
+    )
+    assert ("a", "7") not in {(row["tenant"], row["owner"]) for row in shop.rows("runs")}
     assert [root.get(f"/governance/{path}").json for path in paths] == before
+    assert sum(tool["calls"] for tool in all_items(root, "tools/stats")) == calls
     actors = {(each["tenant"], each["actor"]): each for each in all_items(root, "spend/actor")}
     assert actors.keys() == {("a", None), ("b", "7"), *([("a", "8")] if owner else [])}
     assert sum(each["requests"] for each in actors.values()) == before[0]["total"]["requests"]
