@@ -270,3 +270,15 @@ def test_a_turn_goes_on_when_our_own_process_is_lost(engine_host, model):
     done = heir.user().wait_for(f"/runs/{stream.seen[0]['runId']}", "completed", "failed")
     assert done["text"] == "one two"
     assert len(model.requests) == len(spent(heir)) == 1
+
+
+def test_it_can_use_a_workspace_and_erasure_removes_both(engine_host, model, opencode, tmp_path):
+    host = engine_host(AGORA_WORKSPACE=True, AGORA_PERMISSIONS={"allow": ["Bash"]})
+    model.script([call("app_Bash", command="pwd"), "Done."])
+    folder = tmp_path / "engine" / host.user().chat()["threadId"]
+    assert model.requests[-1].results == ["/workspace"]
+    assert len(sessions(opencode, folder)) == 1
+    host.agora.erase(actor=USERS["customer"])
+    assert [*folder.parent.iterdir(), *(tmp_path / "agora-workspaces").iterdir()] == []
+    folder.mkdir()
+    assert sessions(opencode, folder) == []

@@ -5,7 +5,7 @@ import pytest
 from flask_agora import testing
 from flask_agora.errors import ConfigurationError
 from flask_agora.features.workspace import Outcome
-from tests.support.host import Host
+from tests.support.host import USERS, Host
 from tests.support.model_server import call
 from tests.support.processes import wait_until
 
@@ -178,3 +178,27 @@ def test_without_bubblewrap_the_app_refuses_to_serve(make_host, monkeypatch, tmp
     for _ in range(2):
         with pytest.raises(ConfigurationError, match="apt install bubblewrap"):
             user.chat()
+
+
+def test_an_export_holds_the_users_files_and_erasure_removes_their_folders(host, model, root):
+    thread = run(host.user(), model, "echo mine > a; mkdir -p d/e; chmod 0 d")
+    other = run(host.user("customer-b"), model, "echo theirs > a")
+    exported = host.agora.export(actor=USERS["customer"])
+    assert [row for table, row in exported if table == "workspace_files"] == [
+        {"thread_id": thread, "path": "a", "base64": "bWluZQo="}
+    ]
+    erased = host.app.test_cli_runner().invoke(args="agora erase --user 7 --tenant a --yes")
+    assert erased.exit_code == 0, erased.output
+    assert len(list(root.iterdir())) == 1
+    assert download(host.user("customer-b"), other, "a") == b"theirs\n"
+
+
+def test_retention_removes_the_folders_of_old_and_deleted_threads(host, model, root):
+    user = host.user()
+    run(user, model, "touch old")
+    with host.runtime.store.write() as connection:
+        connection.exec_driver_sql("UPDATE agora_threads SET updated_at = 1")
+    user.delete(f"/threads/{run(user, model, 'touch deleted')}")
+    run(user, model, "touch recent")
+    host.agora.prune(days=30)
+    assert [path.name for path in root.glob("*/*")] == ["recent"]
