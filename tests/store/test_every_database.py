@@ -20,7 +20,8 @@ def host(make_host, database_url):
 
 def test_the_migration_builds_the_declared_tables(host):
     def ours(name, kind, _):
-        return kind != "table" or name in metadata.tables
+        # The full-text index differs by database, so it is not among the declared ones.
+        return name in metadata.tables if kind == "table" else name != "agora_passages_terms"
 
     with host.runtime.store.read() as connection:
         context = MigrationContext.configure(connection, opts={"include_name": ours})
