@@ -1,0 +1,131 @@
+"""``/openapi.json``, made from the routes that are served and the models that validate them."""
+
+import functools
+import inspect
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from flask import current_app, request
+from pydantic import BaseModel, TypeAdapter
+from pydantic.alias_generators import to_camel
+from pydantic.json_schema import GenerateJsonSchema
+
+from flask_agora.messages import Json
+from flask_agora.web.routing import Route
+
+_SCHEMAS = "#/components/schemas/"
+_VARIABLE = re.compile(r"<(?:\w+:)?(\w+)>")
+_FOR_PAGES = ("/ui/", "/dashboard")
+_ABOUT = (
+    "Requests are signed in as the host app signs them in, such as by its session cookie. "
+    "An id that is somebody else's answers 404, like one that does not exist."
+)
+
+
+def describing(served: Sequence[Route]) -> Route:
+    """The route of the document that describes these."""
+
+    @functools.cache
+    def described(with_console: bool) -> Json:
+        return _document(r for r in served if with_console or r.access != "governance")
+
+    def openapi() -> Json:
+        """This document."""
+        installation = current_app.extensions["agora"]
+        url = request.script_root + installation.settings.url_prefix or "/"
+        with_console = "governance_authorize" in installation.declarations.callback
+        return {**described(with_console), "servers": [{"url": url}]}
+
+    return Route("GET", "/openapi.json", openapi, access="public")
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _document(served: Iterable[Route]) -> Json:
+    from importlib.metadata import PackageNotFoundError, version
+
+    from flask_agora.web.openapi.answers import ANSWERS
+    from flask_agora.web.openapi.shapes import Refusal
+
+    routes = [route for route in served if not (route.page or route.rule.startswith(_FOR_PAGES))]
+    answers = {route.view: ANSWERS.get(route.view.__name__, {}) for route in routes}
+    types = [Refusal, *(route.body for route in routes if route.body)]
+    types += [a.shape for each in answers.values() for a in each.values() if a.shape]
+    found, definitions = TypeAdapter.json_schemas(
+        [(each, "validation", TypeAdapter(each)) for each in dict.fromkeys(types)],
+        ref_template=_SCHEMAS + "{model}",
+        schema_generator=_WithoutTitles,
+    )
+    schemas = {each: schema for (each, _), schema in found.items()}
+    refused = {"content": {"application/json": {"schema": schemas[Refusal]}}}
+    paths: dict[str, Json] = {}
+    for route in routes:
+        responses = {str(code): _response(a, schemas) for code, a in answers[route.view].items()}
+        responses["default"] = {"description": "A refusal, which `code` names.", **refused}
+        operation = _operation(route, schemas) | {"responses": responses} | route.documents
+        paths.setdefault(_VARIABLE.sub(r"{\1}", route.rule), {})[route.method.lower()] = operation
+    try:
+        release = version("flask-agora")
+    except PackageNotFoundError:  # It runs from a checkout.
+        release = "0"
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "flask-agora", "version": release, "description": _ABOUT},
+        "paths": paths,
+        "components": {"schemas": definitions["$defs"]},
+    }
+
+
+def _operation(route: Route, schemas: dict[Any, Json]) -> Json:
+    summary, _, more = (inspect.getdoc(route.view) or "").partition("\n")
+    operation: Json = {
+        "operationId": to_camel(route.view.__name__),
+        "tags": [route.rule.split("/")[1].strip("_")],
+        "summary": summary,
+        "parameters": [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+            for name in _VARIABLE.findall(route.rule)
+        ],
+    }
+    if more.strip():
+        operation["description"] = more.strip()
+    if route.query:
+        operation["parameters"] += _query(route.query)
+    operation["parameters"] += _headers(route)
+    if route.body:
+        required = any(field.is_required() for field in route.body.model_fields.values())
+        content = {"application/json": {"schema": schemas[route.body]}}
+        operation["requestBody"] = {"required": required, "content": content}
+    return operation
+
+
+def _query(model: type[BaseModel]) -> list[Json]:
+    schema = model.model_json_schema(schema_generator=_WithoutTitles)
+    parameters = []
+    for name, field in schema["properties"].items():
+        # A query string has no null: the parameter is left out.
+        [given, *_] = field.pop("anyOf", [{}])
+        kept = given | {key: value for key, value in field.items() if value is not None}
+        required = name in schema.get("required", ())
+        parameters.append({"name": name, "in": "query", "required": required, "schema": kept})
+    return parameters
+
+
+def _headers(route: Route) -> list[Json]:
+    if route.method == "GET" and route.rule.endswith("/stream"):
+        name, about = "Last-Event-ID", "Go on after this event. `?after=` does the same."
+    elif route.body and "regenerate" in route.body.model_fields:
+        name, about = "Idempotency-Key", "A resend with the same key attaches to the same run."
+    else:
+        return []
+    return [{"name": name, "in": "header", "description": about, "schema": {"type": "string"}}]
+
+
+def _response(answer: Any, schemas: dict[Any, Json]) -> Json:
+    media = {"schema": schemas[answer.shape]} if answer.shape else {}
+    content = dict.fromkeys(answer.media_types, media)
+    return {"description": answer.about} | ({"content": content} if content else {})
