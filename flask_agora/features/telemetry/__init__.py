@@ -79,7 +79,9 @@ class Telemetry:
         except Exception:
             log.exception("Could not describe %s.", name)
             return
-        deliveries = [functools.partial(sink, happening.event(name)) for sink in self._sinks]
+        deliveries: list[Callable[[], object]] = [
+            functools.partial(sink, happening.event(name)) for sink in self._sinks
+        ]
         if self._spans:
             deliveries.append(functools.partial(self._spans.add, name, happening))
         for deliver in deliveries:

@@ -15,6 +15,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from flask_agora.errors import ConfigurationError
@@ -62,7 +63,7 @@ class Spans:
     def inside(self, place: Place, call_id: str) -> AbstractContextManager[Any] | None:
         """Makes the spans of a tool's own code children of its call's."""
         provider = self._provider()
-        return provider and trace.use_span(_stand_in(provider, place, call_id))
+        return trace.use_span(_stand_in(provider, place, call_id)) if provider else None
 
     def add(self, name: str, happening: Happening) -> None:
         provider, place = self._provider(), happening.place
@@ -102,8 +103,10 @@ class Spans:
 def _stand_in(provider: TracerProvider, place: Place, row_id: str) -> trace.Span:
     """For a span that is yet to be made. A sampler that goes by the id agrees in every process."""
     trace_id = int(place.trace_id or row_id, 16)
-    sampled = provider.sampler.should_sample(Context(), trace_id, "invoke_agent").decision
-    flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if sampled.is_sampled() else 0)
+    decision = provider.sampler.should_sample(Context(), trace_id, "invoke_agent").decision
+    flags = trace.TraceFlags(
+        trace.TraceFlags.SAMPLED if decision is Decision.RECORD_AND_SAMPLE else 0
+    )
     return trace.NonRecordingSpan(trace.SpanContext(trace_id, _span_id(row_id), False, flags))
 
 

@@ -53,7 +53,7 @@ def _document(served: Iterable[Route]) -> Json:
 
     routes = [route for route in served if not (route.page or route.rule.startswith(_FOR_PAGES))]
     answers = {route.view: ANSWERS.get(route.view.__name__, {}) for route in routes}
-    types = [Refusal, *(route.body for route in routes if route.body)]
+    types: list[Any] = [Refusal, *(route.body for route in routes if route.body)]
     types += [a.shape for each in answers.values() for a in each.values() if a.shape]
     found, definitions = TypeAdapter.json_schemas(
         [(each, "validation", TypeAdapter(each)) for each in dict.fromkeys(types)],
