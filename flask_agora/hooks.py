@@ -31,10 +31,12 @@ FEATURE_HOOKS = (
     "reply",  # (run, message): add metadata, before it is stored
     "arguments",  # (run, record, tool, arguments) -> arguments: before they are validated
     "event",  # (run, value) -> value: of what `run.emit` sends
+    "call_context",  # (call) -> context manager | None: around the tool's function
     "returned",  # (call, value): observer, in the tool's own context, once an action is committed
     "transition",  # (change, run): the status changed, in this transaction
     "fork",  # (change, thread, copy)
     "sweep",  # ()
+    "drain",  # (): the process is about to exit, perhaps without running `stop`
     "reset",  # (): a test has emptied the tables
     "export",  # (scope) -> (name, rows) pairs
     "erase",  # (scope, thread_ids | None)

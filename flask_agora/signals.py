@@ -16,6 +16,16 @@ usage_recorded = _signals.signal("usage-recorded")
 guardrail_triggered = _signals.signal("guardrail-triggered")
 approval_requested = _signals.signal("approval-requested")
 approval_settled = _signals.signal("approval-settled")
+run_waiting = _signals.signal("run-waiting")
+run_resumed = _signals.signal("run-resumed")
+run_delegated = _signals.signal("run-delegated")
+model_called = _signals.signal("model-called")
+message_stored = _signals.signal("message-stored")
+call_started = _signals.signal("call-started")
+call_retried = _signals.signal("call-retried")
+documents_retrieved = _signals.signal("documents-retrieved")
+thread_compacted = _signals.signal("thread-compacted")
+quota_exceeded = _signals.signal("quota-exceeded")
 
 
 def notify(signal: NamedSignal, app: Flask, **payload: Any) -> bool:

@@ -41,6 +41,7 @@ FEATURES: dict[str, IsOn] = {
     ),
     "rollups:Rollups": lambda _, declared: "governance_authorize" in declared.callback,
     "data_rights.retention:Schedule": lambda settings, _: settings.retention,
+    "telemetry:Telemetry": lambda settings, _: settings.telemetry,
     "output:TypedOutput": lambda *_: True,
 }
 

@@ -210,6 +210,8 @@ def settle(
     call = rows.calls.get(tx.connection, approval.id)
     assert call is not None
     was_open = not call.closed
+    if approval.status == "unknown":
+        call.state["late"] = True
     call.state.pop("interrupt", None)
     call.state.setdefault("metadata", {}).update(metadata or {})
     call.close(outcome.status, _report(approval, outcome))

@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from flask_agora import events
+from flask_agora import events, signals
 from flask_agora.messages import Json
 from flask_agora.providers.base import ModelRequest, PromptTooLong, ProviderError, Reply
 from flask_agora.records import Run
@@ -54,6 +54,7 @@ def begin(run: ActiveRun, attempt: Metered, request: ModelRequest) -> None:
         hold = wait_for_hold(partial(_reserve, run, attempt, request), partial(pause, run))
     if hold["limits"]:
         request.max_tokens = min(request.max_tokens, hold["max_tokens"])
+    signals.notify(signals.model_called, run.runtime.app, run=run.record, model=attempt.model)
     attempt.started_at = time.time()
     run.attempt = attempt
     if run.stopped:

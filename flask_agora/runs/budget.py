@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from flask_agora import events, signals
-from flask_agora.actors import MAX_ID_LENGTH, Scope
+from flask_agora.actors import MAX_ID_LENGTH, Actor, Scope
 from flask_agora.cost import Usage, to_pico
 from flask_agora.errors import ConfigurationError, Refusal
 from flask_agora.messages import Json, new_id
@@ -49,6 +49,11 @@ class QuotaExceeded(Refusal):
                 "resetsAt": events.iso(resets_at),
             },
         )
+
+    def announce(self, runtime: Runtime, actor: Actor, run_id: str | None = None) -> None:
+        """Call this outside the transaction that it ended."""
+        which = {key: self.details[key] for key in ("scope", "period")}
+        signals.notify(signals.quota_exceeded, runtime.app, actor=actor, run_id=run_id, **which)
 
 
 def crowded() -> Refusal:

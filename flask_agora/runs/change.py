@@ -10,10 +10,13 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
+from blinker import NamedSignal
 
+from flask_agora import signals
 from flask_agora.errors import not_found
 from flask_agora.events import Event
 from flask_agora.messages import Message, clean_all
@@ -93,6 +96,7 @@ class Change:
         message.created_at = thread.updated_at = self.now
         message.parts = clean_all(message.parts)
         rows.insert_messages(self.connection, thread, message)
+        self.signal(signals.message_stored, thread=thread, message=message)
 
     def emit(
         self, run: Run | None, event: Event, segment: int = 0, *, thread_only: bool = False
@@ -103,6 +107,11 @@ class Change:
     def after(self, function: Callable[..., Any], *arguments: Any) -> None:
         """Call this once committed. It must be something that the sweeper can make up for."""
         self._afterwards.append((function, arguments))
+
+    def signal(self, signal: NamedSignal, **payload: Any) -> None:
+        """Send it once committed."""
+        if signal.receivers:
+            self.after(partial(signals.notify, signal, self.runtime.app, **payload))
 
     def _write(self) -> None:
         for run in self._unsaved.values():

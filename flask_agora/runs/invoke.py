@@ -2,12 +2,14 @@
 
 import logging
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import from_json
 from werkzeug.exceptions import HTTPException
 
+from flask_agora import signals
 from flask_agora.errors import OutcomeUnknown, ToolError
 from flask_agora.host import host_session
 from flask_agora.messages import clean
@@ -38,13 +40,16 @@ def invoke(call: ActiveCall) -> Outcome:
     """Never raises."""
     retry = call.run.runtime.settings.tool_retry
     attempts = retry.attempts if retry and call.tool.repeatable else 1
-    attempt = 1
+    attempt, app = 1, call.run.runtime.app
+    signals.notify(signals.call_started, app, call=call.record)
     while True:
         try:
             return reviewed(call, _call(call))
         except Exception as error:
             if not (retry and attempt < attempts and _retryable(retry.classify, error)):
                 return reviewed(call, _failure(call, error))
+            failed = {"call": call.record, "attempt": attempt, "error": error}
+        signals.notify(signals.call_retried, app, **failed)
         time.sleep(retry.backoff * attempt)
         attempt += 1
 
@@ -58,8 +63,9 @@ def _retryable(classify: Any, error: Exception) -> bool:
 
 
 def _call(call: ActiveCall) -> Outcome:
-    # Leaving the context rolls back whatever is not committed.
-    with call.run.host(call):
+    around = call.run.runtime.hooks.first("call_context", call) or nullcontext()
+    # Leaving the host's context rolls back whatever is not committed.
+    with around, call.run.host(call):
         value = call.tool.function(**call.values)
         outcome = success(value)
         if call.tool.kind == "action" and (session := host_session(call.run.runtime.app)):

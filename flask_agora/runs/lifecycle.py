@@ -29,6 +29,8 @@ def begin(tx: Change, run: Run) -> Message | None:
 def enqueue(tx: Change, run: Run) -> None:
     """Store a new run, and start it in the background unless its thread is busy."""
     tx.add_run(run)
+    if run.parent_id:
+        tx.signal(signals.run_delegated, run=run)
     thread = tx.thread(run.thread_id)
     if thread.active_run_id:
         thread.queued += 1
@@ -54,6 +56,7 @@ def wake(tx: Change, run: Run) -> None:
     """Something that it waits for has changed. A holder sees that by itself, before it parks."""
     if run.status == "waiting":
         _open(tx, run)
+        tx.signal(signals.run_resumed, run=run)
     if run.status == "running" and run.lease_until is None:
         offer(tx, run)
 
@@ -64,6 +67,7 @@ def park(tx: Change, run: Run, *, for_person: bool) -> None:
     if for_person:
         run.status = "waiting"
         _close(tx, run)
+        tx.signal(signals.run_waiting, run=run)
 
 
 def end(tx: Change, run: Run, status: str, failure: RunFailure | None = None) -> None:

@@ -81,6 +81,8 @@ def _drive(run: ActiveRun) -> None:
     except UNAVAILABLE:
         raise
     except (RunFailure, Refusal) as error:
+        if isinstance(error, budget.QuotaExceeded):
+            error.announce(run.runtime, run.actor, run.id)
         _fail(run, RunFailure(error.code, error.message))
     except Exception:
         log.exception("Run %s failed.", run.id)

@@ -35,8 +35,8 @@ def step_calls(connection: sa.Connection, run: Run) -> list[Call]:
 
 def save_call(tx: Change, call: Call) -> None:
     rows.calls.update(tx.connection, call)
-    if call.closed and signals.call_ended.receivers:
-        tx.after(lambda: signals.notify(signals.call_ended, tx.runtime.app, call=call))
+    if call.closed:
+        tx.signal(signals.call_ended, call=call)
 
 
 def capped(tx: Change, call: Call, thread_id: str) -> str:

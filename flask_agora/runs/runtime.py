@@ -137,6 +137,7 @@ class Runtime:
         if not self.tasks.all.wait(seconds):
             self.leases.give_up()
         self.hub.flush()
+        self.hooks.observe("drain")
 
     def close(self) -> None:
         if self._closing or self.pid != os.getpid():

@@ -116,8 +116,10 @@ def _accept(runtime: Runtime, submission: Submission) -> Sent:
     try:
         with change(runtime, thread if is_new else thread.id) as tx:
             active = _store(tx, submission, run, model)
-    except BaseException:
+    except BaseException as error:
         follower.close()
+        if isinstance(error, budget.QuotaExceeded):
+            error.announce(runtime, submission.actor)
         raise
     if active is None:
         return Sent(run, follower.attach(), queued=True)

@@ -17,6 +17,7 @@ from flask_agora.web import (
     engine,
     health,
     money,
+    openapi,
     pages,
     protocols,
     threads,
@@ -60,12 +61,13 @@ def register(
         static_folder=ASSETS / "static",
         static_url_path="/static" if settings.url_prefix else "/agora-static",
     )
-    for route in (*ROUTES, *more_routes):
-        if route.when is None or route.when(settings):
-            view = guarded(route, settings)
-            for decorator in () if route.access == "public" else decorators:
-                view = decorator(view)
-            blueprint.add_url_rule(route.rule, route.view.__name__, view, methods=[route.method])
+    served = [r for r in (*ROUTES, *more_routes) if r.when is None or r.when(settings)]
+    served.append(openapi.describing(served))
+    for route in served:
+        view = guarded(route, settings)
+        for decorator in () if route.access == "public" else decorators:
+            view = decorator(view)
+        blueprint.add_url_rule(route.rule, route.view.__name__, view, methods=[route.method])
 
     @blueprint.url_value_preprocessor
     def leave_csrf_to_us(*_: Any) -> None:

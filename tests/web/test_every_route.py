@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.model_server import call
 
-PUBLIC = {"agora.health", "agora.ready", "agora.static"}
+PUBLIC = {"agora.health", "agora.openapi", "agora.ready", "agora.static"}
 CONSOLE = ("/agent/governance", "/agent/dashboard", "/agent/__inspector")
 UNSAFE = {"POST", "PUT", "PATCH", "DELETE"}
 

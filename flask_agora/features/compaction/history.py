@@ -6,6 +6,7 @@ import time
 
 import sqlalchemy as sa
 
+from flask_agora import signals
 from flask_agora.config.context import Compaction
 from flask_agora.features.compaction import cuts, summaries
 from flask_agora.features.compaction.summaries import Claim, Summary
@@ -108,6 +109,7 @@ class History:
                     thread.history_from = summary.through
                     kept = summary.messages() + recent[cut:]
                     thread.context_tokens = self._overhead + estimate_tokens(kept)
+                    tx.signal(signals.thread_compacted, thread=thread, run=run.record, messages=cut)
             run.thread = thread
 
     def _claim(self, *, wait: bool) -> Claim | None:

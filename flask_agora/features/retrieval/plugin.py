@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
+from flask_agora import signals
 from flask_agora.actors import Actor, Scope
 from flask_agora.config.knowledge import MAX_TOP_K
 from flask_agora.cost import Usage
@@ -81,6 +82,22 @@ class Retrieval:
         host: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> list[Passage]:
         """``host`` gives the context in which the host's filters and retriever are called."""
+        began = time.monotonic()
+        found = self._search(query, actor, top_k, filter, run_id, host)
+        asked = {"actor": actor, "run_id": run_id, "query": query}
+        got = {"passages": found, "seconds": time.monotonic() - began}
+        signals.notify(signals.documents_retrieved, self._runtime.app, **asked, **got)
+        return found
+
+    def _search(
+        self,
+        query: str,
+        actor: Actor,
+        top_k: int | None,
+        filter: Filter | None,
+        run_id: str | None,
+        host: Callable[[], AbstractContextManager[Any]],
+    ) -> list[Passage]:
         from flask_agora.features.retrieval.search import search
 
         top_k = self._settings.top_k if top_k is None else top_k
