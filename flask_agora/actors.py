@@ -3,8 +3,9 @@
 import enum
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any, Final, TypedDict
+
+from werkzeug.datastructures import ImmutableDict
 
 ANONYMOUS_PREFIX: Final = "anonymous:"
 MAX_ID_LENGTH: Final = 191
@@ -65,14 +66,14 @@ class Actor:
         name: str | None = None,
         roles: Iterable[Any] = (),
         tenant: object = None,
-        attributes: Mapping[str, Any] = MappingProxyType({}),
+        attributes: Mapping[str, Any] | None = None,
     ) -> None:
         put = object.__setattr__
         put(self, "id", scope_text(id, "An actor's id"))
         put(self, "name", name)
         put(self, "roles", role_names(roles))
         put(self, "tenant", None if tenant in (None, "") else scope_text(tenant, "A tenant"))
-        put(self, "attributes", MappingProxyType(dict(attributes)))
+        put(self, "attributes", ImmutableDict(attributes or {}))
 
     def __hash__(self) -> int:
         return hash((self.id, self.tenant))
