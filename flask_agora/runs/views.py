@@ -60,13 +60,9 @@ def usage_view(run: Run) -> Json:
 
 
 def run_view(connection: sa.Connection, run: Run) -> Json:
-    """A run's own approvals in any state, and what its sub-agents are waiting for."""
+    """With the approvals, in any state, that it and its sub-agents have asked for."""
     waits = list(interrupts(connection, run.id)) if run.status == "waiting" else []
-    column = rows.approvals.c
-    approvals = []
-    if waits or run.state.get("asked"):
-        wanted = (column.run_id == run.id) | column.id.in_([wait["id"] for wait in waits])
-        approvals = rows.approvals.where(connection, wanted)
+    approvals = approvals_of(connection, run)
     view: Json = {
         "threadId": run.thread_id,
         "runId": run.id,
@@ -81,6 +77,18 @@ def run_view(connection: sa.Connection, run: Run) -> Json:
     if run.error_code:
         view |= {"code": run.error_code, "message": run.error_message}
     return view
+
+
+def approvals_of(connection: sa.Connection, run: Run) -> list[Approval]:
+    """Those of this run and of all the runs under it."""
+    if not (run.state.get("asked") or run.state.get("delegated")):
+        return []
+    ids, level = [run.id], [run.id] if run.state.get("delegated") else []
+    while level:
+        children = sa.select(rows.runs.c.id).where(rows.runs.c.parent_id.in_(level))
+        level = list(connection.scalars(children))
+        ids += level
+    return rows.approvals.where(connection, rows.approvals.c.run_id.in_(ids))
 
 
 def interrupts(connection: sa.Connection, run_id: str) -> Iterator[Json]:

@@ -36,6 +36,8 @@ class Delegation:
         if run.ended and run.state.get("delegated"):
             for child in children.unfinished(tx, run):
                 stopping.request_cancel(tx, child, superseded=bool(run.state.get("superseded")))
+        if run.parent_id and run.ended and run.status != "completed":
+            _keep_actions(tx, run, tx.run(run.parent_id))
         if run.awaited:
             waits.child_changed(tx, run)
             for event in _announcements(run):
@@ -51,6 +53,15 @@ class Delegation:
         for parent in filter(None, parents):
             with change(self._runtime, parent.root_thread_id) as tx:
                 waits.review_all(tx, tx.run(parent.id))
+
+
+def _keep_actions(tx: Change, run: Run, parent: Run) -> None:
+    """They reach the parent in its call's result, or if that is closed already, in a note."""
+    if acted := children.acted(tx, run):
+        run.state["acted"] = acted
+        if run.awaited and parent.ended and not (parent.parent_id or tx.root.deleted_at):
+            about = {"runId": run.id, "agent": run.agent, "status": run.status}
+            results.post_note(tx, children.report(run), about)
 
 
 def _announcements(run: Run) -> Iterator[events.Event]:

@@ -6,9 +6,11 @@ from flask_agora.records import Run, Thread
 from flask_agora.runs import lifecycle
 from flask_agora.runs.active import ActiveCall
 from flask_agora.runs.change import Change
+from flask_agora.runs.views import approvals_of
 from flask_agora.store import rows
 
 _INHERITED = ("identity", "given", "origin", "page_context")
+_RESULT_CHARS = 500
 
 
 def start(
@@ -81,7 +83,21 @@ def unfinished(tx: Change, parent: Run) -> list[Run]:
     return sorted(live, key=lambda run: run.status != "queued")
 
 
+def acted(tx: Change, child: Run) -> str:
+    """What a child that gave no answer had done by then. Its parent must not ask for it again."""
+    lines = [
+        f"{each.tool} ({each.status}) {str(each.result or '')[:_RESULT_CHARS]}".strip()
+        for each in approvals_of(tx.connection, child)
+        if each.status in ("pending", "executing", "succeeded", "unknown")
+    ]
+    return "\n".join(["Its actions so far:", *lines]) if lines else ""
+
+
 def report(child: Run) -> str:
+    return f"{_ending(child)} {child.state.get('acted', '')}".strip()
+
+
+def _ending(child: Run) -> str:
     if child.status == "completed":
         return child.text or f"The agent {child.agent} finished with no answer."
     if child.status == "failed":
