@@ -20,6 +20,8 @@ from flask_agora.runs.sending import Submission
 from flask_agora.tools import Tool
 
 _EVENT_STAGES: list[Stage] = ["input", "output", "tool_result"]
+_WAIT = "wait_for_agents"
+"""Like a call that started a child, it returns answers, in which values may be revealed."""
 
 
 class Guardrails:
@@ -137,6 +139,8 @@ class Guardrails:
                 return part | {"arguments": screen.hide_in(part["arguments"], rules)[0]}
             if part["type"] == "result":
                 rules = screen.hiding("tool_result", tools.get(part["call_id"]))
+                if "childRunId" in part["metadata"] or tools.get(part["call_id"]) == _WAIT:
+                    rules += [rule for rule in screen.revealing if rule not in rules]
             elif part["type"] in ("text", "context"):
                 rules = said.get(role, said["user"])
             else:
