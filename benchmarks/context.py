@@ -55,7 +55,9 @@ def serve(pipe):
         largest = max(largest, int(request.headers["content-length"]) // 4)
         server.requests.clear()
         if "running summary" not in request.system:
-            return [thinking("Let me see."), "Here is an answer of a usual length. " * 8]
+            # The server checks each thinking block against its whole prefix, which is slow.
+            thought = [thinking("Let me see.")] if "00." in request.text else []
+            return [*thought, "Here is an answer of a usual length. " * 8]
         summarized.update(map(int, re.findall(r"Turn (\d+)", request.text)))
         return "So far, questions about orders. " * 100
 
@@ -66,7 +68,7 @@ def serve(pipe):
 
 
 def threads():
-    for caps in ({}, {"max_messages": 200}, {"trigger_tokens": 12_000}):
+    for caps in ({"max_messages": 200}, {"trigger_tokens": 10_000}, {}):
         print(f"AGORA_COMPACTION = {caps}")
         thread(caps)
 
