@@ -64,7 +64,7 @@ class TextDecisions:
         thread = threads.find(runtime, actor, submission.thread_id, made_up=submission.made_up_id)
         if thread is None:
             return None
-        key = submission.idempotency_key and threads.scoped_key(actor, submission.idempotency_key)
+        key = _key_of(submission)
         approval = self._decided_with(thread, key) if key else None
         if approval is None:
             named = _ID.search(text)
@@ -101,6 +101,13 @@ class TextDecisions:
             message = f"Several approvals are waiting. Use a card, or add its id: {choices}."
             raise Refusal(409, "ambiguous_decision", message)
         return meant[0] if meant else None
+
+
+def _key_of(submission: Submission) -> str | None:
+    """An AG-UI client that tries again makes up a new run, but keeps its message's id."""
+    message_id = submission.metadata.get("clientId")
+    key = ascii((message_id, submission.text)) if message_id else submission.idempotency_key
+    return key and threads.scoped_key(submission.actor, key)
 
 
 def _last_cards(

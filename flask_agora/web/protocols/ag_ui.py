@@ -15,6 +15,7 @@ from flask_agora.errors import Refusal
 from flask_agora.messages import Json, Message, new_id
 from flask_agora.runs import threads
 from flask_agora.runs.follow import RunFollower
+from flask_agora.store import rows
 from flask_agora.store.tables.base import encode
 from flask_agora.web.bodies import Body, validated
 from flask_agora.web.chat import Send, submit
@@ -58,7 +59,7 @@ def ag_ui(caller: Caller, body: RunInput) -> Response:
     view = ClientView(caller.runtime, body.thread_id)
     message = body.messages[-1] if body.messages and body.messages[-1].role == "user" else None
     send = _send_of(body, message) if message else None
-    repeated = bool(message and send and turn and _is_stored(turn[0], message, send, body))
+    repeated = bool(message and send and turn and _is_stored(caller, turn[0], message, body))
     # A new message supersedes all that is pending, so there is no need to give each up first.
     entries = [e for e in body.resume or () if e.status == "resolved" or not send or repeated]
     applied = [_resume(caller, entry) for entry in entries]
@@ -97,11 +98,21 @@ def _text(content: Any) -> Any:
     return "\n".join(part["text"] for part in content)
 
 
-def _is_stored(last: Message, message: ClientMessage, send: Send, body: RunInput) -> bool:
+def _is_stored(caller: Caller, last: Message, message: ClientMessage, body: RunInput) -> bool:
     """Whether the client's last message is the thread's last already, and so not a new one."""
     same_id = message.id in (last.id, last.metadata.get("clientId"))
-    same_text = send.message == last.text
-    return (same_id or same_text) if body.resume else (same_id and same_text)
+    if body.resume:
+        return same_id or _was_sent_as(caller, last, _text(message.content))
+    return same_id and _was_sent_as(caller, last, _text(message.content))
+
+
+def _was_sent_as(caller: Caller, stored: Message, text: str) -> bool:
+    """A guardrail may have rewritten it, and the client knows only what it sent."""
+    if text == stored.text:
+        return True
+    with caller.runtime.store.read() as connection:
+        run = rows.runs.get(connection, stored.run_id or "")
+    return run is not None and run.input.get("digest") == threads.scoped_key(caller.actor, text)
 
 
 def _has_missed(body: RunInput, turn: list[Message]) -> bool:
