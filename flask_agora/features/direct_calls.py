@@ -10,6 +10,7 @@ from flask_agora.providers.base import Reply
 from flask_agora.records import Call, Run, Thread
 from flask_agora.runs import gate, sending
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.change import Change
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store import rows
 from flask_agora.tools import Tool
@@ -77,6 +78,12 @@ class DirectCalls:
     def run_start(self, run: ActiveRun) -> None:
         if "direct_call" in run.record.input:
             run.record.state["has_context"] = True  # No model would read any.
+
+    def transition(self, tx: Change, run: Run) -> None:
+        """Drop the arguments as they were sent. The call has them as guardrails left them."""
+        if run.ended and run.input.get("direct_call"):
+            kept = run.input | {"direct_call": None}
+            tx.connection.execute(rows.runs.update_by_id, {"key": run.id, "input": kept})
 
     def step(self, run: ActiveRun) -> Reply | None:
         if "direct_call" not in run.record.input:

@@ -42,7 +42,7 @@ def decide(
     seen = visible(runtime, actor, id)
     if not may_decide(runtime, actor, seen):
         raise Refusal(403, "forbidden", "You may see this approval, but not decide it.")
-    edit = None
+    edit, reason = None, reason and _screened(runtime, seen, reason)
     if approve and seen.status == "pending" and seen.expires_at > time.time():
         _refuse_if_paused(runtime, seen)
         if arguments is not None and arguments != seen.arguments:
@@ -66,6 +66,19 @@ def decide(
         with runtime.store.read() as connection:
             approval = rows.approvals.get(connection, id) or approval
     return approval_view(approval)
+
+
+def _screened(runtime: Runtime, approval: Approval, text: str) -> str:
+    """What a decider writes is stored and streamed, so it passes the filters on events."""
+    if not (text and runtime.hooks["event"]):
+        return text
+    run, _ = runtime.activate_call(approval)
+    try:
+        for hook in runtime.hooks["event"]:
+            text = hook(run, text)
+    except RunFailure:
+        return "(Withheld, since it could not be checked.)"
+    return text
 
 
 def _refuse_if_paused(runtime: Runtime, approval: Approval) -> None:
@@ -166,7 +179,7 @@ def settle_unknown(
     if not governs(runtime, actor, seen):
         raise Refusal(403, "forbidden", "Only an operator may settle an unknown outcome.")
     found = "it took effect" if succeeded else "it did not take effect"
-    text = f"An operator has checked, and {found}. {note}".strip()
+    text = f"An operator has checked, and {found}. {_screened(runtime, seen, note)}".strip()
     with runtime.eagerly(), change(runtime, seen.thread_id) as tx:
         approval = rows.approvals.get(tx.connection, id)
         if approval is None or approval.status != "unknown":
