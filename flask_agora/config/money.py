@@ -81,11 +81,14 @@ class Price(Section):
     cache_write_1h: Rate | None = None
 
 
+OrNone = BeforeValidator(lambda value: {} if value is None else value)
+
+
 class MoneySettings(Section):
     model: Model | None = None
     models: list[Annotated[Choice, BeforeValidator(_as_choice)]] = Field(default_factory=list)
     fallback_model: Model | None = None
     model_attempts: Count = 3
-    prices: dict[str, Price] = Field(default_factory=dict)
-    quota: Quota = Quota()
-    rate_limit: RateLimit = RateLimit()
+    prices: Annotated[dict[str, Price], OrNone] = Field(default_factory=dict)
+    quota: Annotated[Quota, OrNone] = Quota()
+    rate_limit: Annotated[RateLimit, OrNone] = RateLimit()
