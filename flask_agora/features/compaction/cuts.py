@@ -3,7 +3,12 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from flask_agora.messages import Message, Part, estimate_tokens
+from flask_agora.messages import Message, Part, context_part, estimate_tokens
+
+_UNDER_WAY = (
+    "[This request is not new. Work on it began in the messages that are left out, so do not "
+    "repeat an action that was taken there.]"
+)
 
 
 def boundaries(messages: Sequence[Message]) -> Iterator[int]:
@@ -74,7 +79,10 @@ def carried_over(
     if following and following.role == "user":
         return carried + waiting
     requests = [message for message in gone if message.role == "user" and message.seq]
-    return carried + waiting + [without_standing(message) for message in requests[-1:]]
+    if not requests:
+        return carried + waiting
+    under_way = Message("user", [context_part(_UNDER_WAY)])
+    return [*carried, *waiting, without_standing(requests[-1]), under_way]
 
 
 def _calls_with_results(
