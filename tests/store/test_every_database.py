@@ -1,9 +1,11 @@
 """What must hold on SQLite, PostgreSQL and MariaDB alike."""
 
+import importlib
 import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
@@ -26,6 +28,35 @@ def test_the_migration_builds_the_declared_tables(host):
     with host.runtime.store.read() as connection:
         context = MigrationContext.configure(connection, opts={"include_name": ours})
         assert compare_metadata(context, metadata) == []
+
+
+def test_the_migration_is_a_true_copy_of_the_declarations():
+    """Alembic's comparison overlooks collations, keys and the conditions of indexes."""
+    frozen = importlib.import_module("flask_agora.store.migrations.versions.0001_initial").metadata
+
+    def ddl(of, backend):
+        statements = []
+        engine = sa.create_mock_engine(
+            f"{backend}://", lambda sql, *_: statements.append(str(sql.compile(engine)))
+        )
+        of.create_all(engine, checkfirst=False)
+        return sorted(statements)
+
+    for backend in ("sqlite", "postgresql", "mariadb"):
+        declared = [
+            sql for sql in ddl(metadata, backend) if "terms)" not in sql and "_fts" not in sql
+        ]
+        assert ddl(frozen, backend) == declared
+
+
+def test_a_migration_that_was_cut_off_on_mariadb_is_finished(make_host, mariadb_url):
+    with make_host(AGORA_DATABASE_URL=mariadb_url).runtime.store.write() as connection:
+        connection.exec_driver_sql("DROP TABLE agora_threads")
+        connection.exec_driver_sql("DROP INDEX agora_runs_lease ON agora_runs")
+        connection.exec_driver_sql("DELETE FROM agora_version")
+    again = make_host(AGORA_DATABASE_URL=mariadb_url)
+    assert again.user().chat()["status"] == "completed"
+    test_the_migration_builds_the_declared_tables(again)
 
 
 def test_nul_and_broken_unicode_never_lose_a_message_or_a_result(host, model):
