@@ -43,10 +43,7 @@ def test_the_migration_is_a_true_copy_of_the_declarations():
         return sorted(statements)
 
     for backend in ("sqlite", "postgresql", "mariadb"):
-        declared = [
-            sql for sql in ddl(metadata, backend) if "terms)" not in sql and "_fts" not in sql
-        ]
-        assert ddl(frozen, backend) == declared
+        assert ddl(frozen, backend) == ddl(metadata, backend)
 
 
 def test_a_migration_that_was_cut_off_on_mariadb_is_finished(make_host, mariadb_url):

@@ -1,6 +1,6 @@
 """Documents, their passages and full-text index, and attachments."""
 
-from sqlalchemy import DDL, BigInteger, Boolean, Column, Index, Integer, LargeBinary, event
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary
 from sqlalchemy.dialects.mysql import MEDIUMBLOB
 
 from flask_agora.store.tables.base import (
@@ -117,27 +117,4 @@ blobs = table(
 FULL_TEXT_TABLES = tuple(
     f"agora_passages_fts{suffix}" for suffix in ("", "_data", "_idx", "_config")
 )
-"""What FTS5 adds to a SQLite database, beside the tables on the metadata."""
-
-_FULL_TEXT = {
-    ("sqlite",): [
-        """CREATE VIRTUAL TABLE IF NOT EXISTS agora_passages_fts USING fts5(terms,
-            content=agora_passages, content_rowid=number,
-            tokenize=ascii, detail=none, columnsize=0)""",
-        """CREATE TRIGGER agora_passages_added AFTER INSERT ON agora_passages BEGIN
-            INSERT INTO agora_passages_fts (rowid, terms) VALUES (new.number, new.terms); END""",
-        """CREATE TRIGGER agora_passages_removed AFTER DELETE ON agora_passages BEGIN
-            INSERT INTO agora_passages_fts (agora_passages_fts, rowid, terms)
-            VALUES ('delete', old.number, old.terms); END""",
-    ],
-    # Every search reads the whole pending list, so it is kept short.
-    ("postgresql",): [
-        """CREATE INDEX agora_passages_terms ON agora_passages
-            USING gin (to_tsvector('simple', terms)) WITH (gin_pending_list_limit = 256)"""
-    ],
-    ("mysql", "mariadb"): ["CREATE FULLTEXT INDEX agora_passages_terms ON agora_passages (terms)"],
-}
-for _dialects, _statements in _FULL_TEXT.items():
-    for _statement in _statements:
-        _ddl = DDL(_statement).execute_if(dialect=_dialects)  # type: ignore[no-untyped-call,arg-type]
-        event.listen(passages, "after_create", _ddl)
+"""The full-text index differs by database, so only the migration has it. These are FTS5's."""
