@@ -94,6 +94,10 @@ class Tasks:
         token = _awaited.set(group)
         try:
             yield
+        except Exception:
+            # A refusal can follow a commit: a late decision expires its approval and wakes the run.
+            group.wait()
+            raise
         finally:
             _awaited.reset(token)
         group.wait()
