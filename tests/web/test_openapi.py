@@ -83,6 +83,12 @@ def ids(make_host, model, monkeypatch):
     }
 
 
+def harm(operation):
+    """What ends or deletes something comes last, so that the others still find it."""
+    ends = operation.method == "delete" or operation.path.endswith("/cancel")
+    return ends, operation.method != "get"
+
+
 @pytest.mark.timeout(60 * EXAMPLES)
 def test_schemathesis_finds_no_server_error_and_no_answer_of_another_shape(ids):
     host, known = ids
@@ -91,10 +97,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_of_another_shape(ids):
     schema = schema.exclude(path="/threads/{id}/stream")
     found = [result.ok() for result in schema.get_all_operations()]
     answered, failures = set(), {}
-    # What ends or deletes something comes last.
-    for operation in sorted(
-        found, key=lambda each: (each.method != "get", each.method == "delete")
-    ):
+    for operation in sorted(found, key=harm):
         real = {name: known[word] for word, name in re.findall(r"(\w+)/{(\w+)}", operation.path)}
         modes = (operation.as_strategy(generation_mode=m) for m in schemathesis.GenerationMode)
 
@@ -120,3 +123,4 @@ def test_schemathesis_finds_no_server_error_and_no_answer_of_another_shape(ids):
             failures[operation.label] = group.message
     assert not failures, "\n".join(f"{label}: {text[:700]}" for label, text in failures.items())
     assert {each.label for each in found if each.method == "get"} <= answered
+    assert "POST /approvals/{id}/approve" in answered
