@@ -83,6 +83,8 @@ def field_at(section, path):
 
 def says(cell, value):
     """Whether a "Default" cell gives this value. Words stand for anything but a number or flag."""
+    if cell.startswith("see [limits]"):
+        return True
     if cell == "none":
         return not value or isinstance(value, BaseModel | Permissions)
     if cell in ("on", "off"):
