@@ -72,13 +72,10 @@ def _screened(runtime: Runtime, approval: Approval, text: str) -> str:
     """What a decider writes is stored and streamed, so it passes the filters on events."""
     if not (text and runtime.hooks["event"]):
         return text
-    run, _ = runtime.activate_call(approval)
     try:
-        for hook in runtime.hooks["event"]:
-            text = hook(run, text)
+        return gate.screened(runtime.activate_call(approval)[0], text)
     except RunFailure:
         return "(Withheld, since it could not be checked.)"
-    return text
 
 
 def _refuse_if_paused(runtime: Runtime, approval: Approval) -> None:

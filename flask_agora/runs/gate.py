@@ -26,7 +26,7 @@ from flask_agora.tools import Tool, call_with
 if TYPE_CHECKING:
     from flask_agora.runs.runtime import Runtime
 
-__all__ = ["Requirement", "admit", "check_declarations", "offered", "readmit"]
+__all__ = ["Requirement", "admit", "check_declarations", "offered", "readmit", "screened"]
 
 log = logging.getLogger(__name__)
 
@@ -112,15 +112,28 @@ def _refusing(run: ActiveRun) -> Iterator[None]:
     """A guard that fails, refuses."""
     try:
         yield
-    except (ToolError, RunFailure):
+    except RunFailure:
         raise
-    except Refusal as refusal:
-        raise ToolError(refusal.message) from refusal
     except Exception as error:
-        if isinstance(error, HTTPException) and 400 <= (error.code or 0) < 500:
-            raise ToolError(f"{error.name}: {error.description}") from error
-        run.runtime.hooks.report("before_tool", error)
-        raise ToolError("A check on this call failed, so it was not run.") from error
+        raise ToolError(screened(run, _why_refused(run, error))) from error
+
+
+def _why_refused(run: ActiveRun, error: Exception) -> str:
+    if isinstance(error, ToolError):
+        return str(error)
+    if isinstance(error, Refusal):
+        return error.message
+    if isinstance(error, HTTPException) and 400 <= (error.code or 0) < 500:
+        return f"{error.name}: {error.description}"
+    run.runtime.hooks.report("before_tool", error)
+    return "A check on this call failed, so it was not run."
+
+
+def screened(run: ActiveRun, text: str) -> str:
+    """For words that stand in a result's place, and so never pass ``after_tool``."""
+    for hook in run.runtime.hooks["event"]:
+        text = hook(run, text)
+    return text
 
 
 def _past_hooks(run: ActiveRun, record: Call, tool: Tool, arguments: object) -> ActiveCall:
