@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from flask_agora.actors import Actor
 from flask_agora.errors import Refusal, RunFailure, ToolError, not_found
 from flask_agora.messages import Json, new_id
-from flask_agora.records import Approval
+from flask_agora.records import Approval, Call
 from flask_agora.runs import approvals, gate, lifecycle, pauses, results
-from flask_agora.runs.active import ActiveCall
+from flask_agora.runs.active import ActiveCall, ActiveRun
 from flask_agora.runs.change import Change, change
 from flask_agora.runs.deciders import governs, is_requester, may_decide, pending_for, visible
 from flask_agora.runs.invoke import Outcome
@@ -68,12 +68,20 @@ def decide(
     return approval_view(approval)
 
 
+def _activate(runtime: Runtime, approval: Approval) -> tuple[ActiveRun, Call]:
+    try:
+        return runtime.activate_call(approval)
+    except Refusal:
+        # Another's edit has handed its call on, under a new id.
+        raise Refusal(409, "not_pending", "This approval is superseded already.") from None
+
+
 def _screened(runtime: Runtime, approval: Approval, text: str) -> str:
     """What a decider writes is stored and streamed, so it passes the filters on events."""
     if not (text and runtime.hooks["event"]):
         return text
     try:
-        return gate.screened(runtime.activate_call(approval)[0], text)
+        return gate.screened(_activate(runtime, approval)[0], text)
     except RunFailure:
         return "(Withheld, since it could not be checked.)"
 
@@ -112,7 +120,7 @@ def _check_edit(
     """The whole gate again, as the requester. ``None`` if nothing has really changed."""
     if approval.approver == REQUESTER and not is_requester(actor, approval):
         raise Refusal(403, "forbidden", "Only the requester may change these arguments.")
-    run, record = runtime.activate_call(approval)
+    run, record = _activate(runtime, approval)
     try:
         call, requirement = gate.admit(run, record, gate.offered(run), arguments)
     except (ToolError, RunFailure) as error:

@@ -286,6 +286,21 @@ def test_of_many_decisions_at_once_one_wins(make_desk, database_url, mode):
     assert len(runs[0] + runs[1] + desks[0].inbox("finance")) == 1
 
 
+def test_an_edit_that_is_overtaken_by_a_hand_over_is_told_so(desk):
+    overtaken = []
+
+    def can_decide(actor, approval):
+        if not overtaken:
+            overtaken.append(True)
+            desk.user().approve(approval.id, arguments={"number": 7, "amount": 900})
+        return True
+
+    ran = desk.host.add_refund(approver=tiers, can_decide=can_decide)
+    approval = desk.refund(10)
+    late = desk.user().approve(approval["id"], arguments={"number": 7, "amount": 11})
+    assert (late.status_code, late.json["code"], ran) == (409, "not_pending", [])
+
+
 def test_decisions_from_code_are_checked_like_those_over_http(desk):
     ran = desk.host.add_refund(approver="finance")
     approval, actors = desk.refund(), desk.host.actors
