@@ -21,7 +21,7 @@ import sqlalchemy as sa
 
 from flask_agora.console.queries import month_of, today
 from flask_agora.features.rollups import uncounted
-from flask_agora.runs.accounts import period_numbers
+from flask_agora.runs.money.accounts import period_numbers
 from flask_agora.store.tables import metadata
 from tests.console.story import READS
 from tests.support.databases import Postgres

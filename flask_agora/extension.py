@@ -23,7 +23,8 @@ from flask_agora.features.retrieval.documents import Documents
 from flask_agora.installation import Installation
 from flask_agora.messages import Json
 from flask_agora.result import Result, View
-from flask_agora.runs import decisions, pauses, sending, stopping, threads
+from flask_agora.runs import sending, stopping, threads
+from flask_agora.runs.governance import decisions, pauses
 from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.runs.views import approval_view
 from flask_agora.store.host_migrations import hide_tables

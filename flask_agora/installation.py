@@ -11,7 +11,7 @@ from flask import Flask
 from flask_agora import features
 from flask_agora.config import Settings
 from flask_agora.declarations import Declarations
-from flask_agora.runs import gate
+from flask_agora.runs.governance import gate
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store import migrate
 from flask_agora.store.database import Store

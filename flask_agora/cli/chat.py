@@ -13,8 +13,9 @@ from flask_agora.features import questions
 from flask_agora.identity import Identity
 from flask_agora.messages import Json
 from flask_agora.records import Run
-from flask_agora.runs import decisions, sending, stopping, threads
+from flask_agora.runs import sending, stopping, threads
 from flask_agora.runs.follow import RunFollower
+from flask_agora.runs.governance import decisions
 from flask_agora.runs.runtime import Runtime, get_runtime
 
 # Escape sequences and direction marks could rewrite what an approval prompt shows.

@@ -7,7 +7,7 @@ from flask.cli import AppGroup
 
 from flask_agora.prices import models_dev
 from flask_agora.prices.rates import Price
-from flask_agora.runs.corrections import reprice
+from flask_agora.runs.money.corrections import reprice
 from flask_agora.runs.runtime import get_runtime
 
 prices = AppGroup("prices", help="Show, fetch and correct what models cost.")

@@ -7,7 +7,7 @@ from flask import Response
 from flask_agora.console.queries import AuditExport, AuditFilter
 from flask_agora.console.reading import tenant_of
 from flask_agora.messages import Json
-from flask_agora.runs import audit
+from flask_agora.runs.governance import audit
 from flask_agora.web.bodies import page_of
 from flask_agora.web.routing import Caller
 

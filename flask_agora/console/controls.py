@@ -10,7 +10,8 @@ from flask_agora.console.queries import Day, Name, start_of
 from flask_agora.console.reading import reading, tenant_of
 from flask_agora.errors import Refusal, not_found
 from flask_agora.messages import Json
-from flask_agora.runs import corrections, decisions, pauses
+from flask_agora.runs.governance import decisions, pauses
+from flask_agora.runs.money import corrections
 from flask_agora.web.bodies import Body
 from flask_agora.web.routing import Caller, Routes
 

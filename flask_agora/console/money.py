@@ -10,7 +10,7 @@ from flask_agora.console.queries import BudgetFilter, Ranking, Span, month_of, t
 from flask_agora.console.reading import Reading
 from flask_agora.messages import Json
 from flask_agora.prices.rates import doubt
-from flask_agora.runs import quota
+from flask_agora.runs.money import quota
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store.tables.money import budgets
 

@@ -13,7 +13,7 @@ from flask_agora.errors import not_found
 from flask_agora.features.rollups import Source, Totals, add_up, uncounted
 from flask_agora.messages import Json
 from flask_agora.records import Record, Run, Thread
-from flask_agora.runs import audit
+from flask_agora.runs.governance import audit
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store.rows import R, Rows
 from flask_agora.web.routing import Caller

@@ -6,8 +6,8 @@ from typing import Protocol
 from flask_agora.providers.base import Chunk, ModelRequest
 from flask_agora.records import Run
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.budget import Spend
 from flask_agora.runs.change import Change
+from flask_agora.runs.money.budget import Spend
 from flask_agora.runs.runtime import Runtime
 from flask_agora.tools import Tool
 

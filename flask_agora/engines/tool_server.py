@@ -10,8 +10,8 @@ import secrets
 from flask_agora.errors import Refusal
 from flask_agora.features.mcp.server import Server
 from flask_agora.messages import Json, Message, Part
-from flask_agora.runs import gate
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.governance import gate
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store import rows
 

@@ -8,9 +8,10 @@ from flask_agora.identity import Identity
 from flask_agora.messages import Json, call_part, new_id
 from flask_agora.providers.base import Reply
 from flask_agora.records import Call, Run, Thread
-from flask_agora.runs import gate, sending
+from flask_agora.runs import sending
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Change
+from flask_agora.runs.governance import gate
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store import rows
 from flask_agora.tools import Tool

@@ -8,9 +8,10 @@ from flask_agora.errors import ConfigurationError
 from flask_agora.messages import Json
 from flask_agora.providers.base import Chunk
 from flask_agora.records import Run
-from flask_agora.runs import budget, prompt
+from flask_agora.runs import prompt
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Change
+from flask_agora.runs.money import budget
 from flask_agora.runs.runtime import Runtime
 from flask_agora.tools import Tool
 

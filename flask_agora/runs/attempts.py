@@ -7,10 +7,11 @@ from flask_agora import events, signals
 from flask_agora.messages import Json
 from flask_agora.providers.base import ModelRequest, PromptTooLong, ProviderError, Reply
 from flask_agora.records import Run
-from flask_agora.runs import budget, prompt
+from flask_agora.runs import prompt
 from flask_agora.runs.active import ActiveRun, Attempt
 from flask_agora.runs.change import Change, Fenced
-from flask_agora.runs.metering import Metered, Retries, wait_for_hold
+from flask_agora.runs.money import budget
+from flask_agora.runs.money.metering import Metered, Retries, wait_for_hold
 from flask_agora.runs.relay import relay
 
 

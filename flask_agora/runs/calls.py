@@ -8,10 +8,12 @@ import sqlalchemy as sa
 from flask_agora.errors import Refusal, ToolError
 from flask_agora.messages import estimate_tokens
 from flask_agora.records import Call
-from flask_agora.runs import actions, approvals, budget, gate, lifecycle, results, stopping
+from flask_agora.runs import lifecycle, results, stopping
 from flask_agora.runs.active import ActiveCall, ActiveRun
 from flask_agora.runs.change import Change, Fenced
+from flask_agora.runs.governance import actions, approvals, gate
 from flask_agora.runs.invoke import Outcome, invoke, timeout_of
+from flask_agora.runs.money import budget
 from flask_agora.store import rows
 
 Admitted = list[tuple[ActiveCall, gate.Requirement | None]]

@@ -4,8 +4,8 @@ from flask_agora import events, signals
 from flask_agora.errors import RunFailure
 from flask_agora.messages import Message
 from flask_agora.records import Run
-from flask_agora.runs import budget
 from flask_agora.runs.change import Change
+from flask_agora.runs.money import budget
 from flask_agora.runs.views import closing_event, message_views
 from flask_agora.store import rows
 

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING
 from flask_agora import events, signals
 from flask_agora.errors import Refusal, RunFailure
 from flask_agora.globals import actor_var, run_var
-from flask_agora.runs import budget, lifecycle, prompt, results, stopping
+from flask_agora.runs import lifecycle, prompt, results, stopping
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.calls import work_on_calls
 from flask_agora.runs.change import Fenced, change
+from flask_agora.runs.money import budget
 from flask_agora.runs.steps import take_step
 from flask_agora.store.database import UNAVAILABLE
 

@@ -2,8 +2,8 @@
 
 from flask_agora.messages import Message, clean_all, context_part, estimate_tokens, text_tokens
 from flask_agora.providers.base import ModelRequest, ToolSpec
-from flask_agora.runs import gate
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.governance import gate
 from flask_agora.store import rows
 
 TOOL_USE_TOKENS = 350

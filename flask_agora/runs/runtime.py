@@ -15,16 +15,17 @@ from flask_agora.identity import Identities
 from flask_agora.messages import new_id
 from flask_agora.providers.base import Provider
 from flask_agora.records import Approval, Call, Run, Thread
-from flask_agora.runs import actions, loop, sweeper
+from flask_agora.runs import loop, sweeper
 from flask_agora.runs.active import ActiveRun, as_host
-from flask_agora.runs.catalog import Catalog
+from flask_agora.runs.governance import actions
+from flask_agora.runs.governance.pauses import Switches
+from flask_agora.runs.governance.text_decisions import TextDecisions
 from flask_agora.runs.jobs import Jobs
 from flask_agora.runs.leases import Leases
-from flask_agora.runs.pauses import Switches
-from flask_agora.runs.pricing import Pricing
-from flask_agora.runs.quota import Upkeep
+from flask_agora.runs.money.catalog import Catalog
+from flask_agora.runs.money.pricing import Pricing
+from flask_agora.runs.money.quota import Upkeep
 from flask_agora.runs.results import Paging
-from flask_agora.runs.text_decisions import TextDecisions
 from flask_agora.store import rows
 from flask_agora.store.database import Store
 from flask_agora.store.transcripts import Transcripts

@@ -15,10 +15,11 @@ from flask_agora.host import request_origin
 from flask_agora.identity import Identity
 from flask_agora.messages import Json, Message, Part, clean, estimate_tokens, new_id, text_part
 from flask_agora.records import Run, Thread
-from flask_agora.runs import budget, lifecycle, loop, rate_limits, stopping, threads
+from flask_agora.runs import lifecycle, loop, stopping, threads
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Change, change
 from flask_agora.runs.follow import RunFollower
+from flask_agora.runs.money import budget, rate_limits
 from flask_agora.runs.threads import scoped_key
 from flask_agora.runs.views import run_view
 from flask_agora.store import rows

@@ -10,10 +10,12 @@ from flask_agora import events
 from flask_agora.errors import RunFailure
 from flask_agora.messages import Message, text_part
 from flask_agora.records import Call, Run
-from flask_agora.runs import actions, approvals, attempts, budget, lifecycle, results
+from flask_agora.runs import attempts, lifecycle, results
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Change, change
+from flask_agora.runs.governance import actions, approvals
 from flask_agora.runs.invoke import Outcome
+from flask_agora.runs.money import budget
 from flask_agora.store import rows
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from flask_agora.errors import Refusal
 from flask_agora.records import Approval, Run
-from flask_agora.runs import actions
 from flask_agora.runs.change import Fenced, change
+from flask_agora.runs.governance import actions
 from flask_agora.store import rows
 
 if TYPE_CHECKING:

@@ -12,8 +12,9 @@ from flask_agora.errors import Refusal, not_found
 from flask_agora.events import iso
 from flask_agora.messages import Json, Message, estimate_tokens
 from flask_agora.records import Run, Thread
-from flask_agora.runs import approvals, stopping
+from flask_agora.runs import stopping
 from flask_agora.runs.change import Change, change
+from flask_agora.runs.governance import approvals
 from flask_agora.runs.invoke import Outcome
 from flask_agora.runs.views import message_views, run_view, thread_view
 from flask_agora.store import rows

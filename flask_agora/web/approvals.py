@@ -3,7 +3,7 @@
 from pydantic import ConfigDict, Field, StrictBool
 
 from flask_agora.messages import Json
-from flask_agora.runs import decisions
+from flask_agora.runs.governance import decisions
 from flask_agora.runs.views import approval_view
 from flask_agora.web.bodies import Body, Paging, page_of
 from flask_agora.web.routing import Caller, Routes

@@ -1,8 +1,8 @@
 """The models that an actor may pick, and what is left of their budgets."""
 
 from flask_agora.messages import Json
-from flask_agora.runs import quota as quotas
 from flask_agora.runs import sending
+from flask_agora.runs.money import quota as quotas
 from flask_agora.web.bodies import Body
 from flask_agora.web.routing import Caller, Routes
 

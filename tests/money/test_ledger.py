@@ -8,7 +8,7 @@ from flask_agora.errors import Refusal
 from flask_agora.messages import Message, text_part
 from flask_agora.providers import OpenAIProvider
 from flask_agora.providers.base import ModelRequest
-from flask_agora.runs import metering, side_calls
+from flask_agora.runs.money import metering, side_calls
 from tests.providers.other_apis import ChatCompletions
 from tests.support.host import Host
 from tests.support.model_server import Hold, ModelServer, answer, call, http_error, thinking

@@ -10,7 +10,7 @@ from flask_agora import ConfigurationError
 from flask_agora.cost import Usage
 from flask_agora.errors import Refusal
 from flask_agora.providers import AnthropicProvider
-from flask_agora.runs import budget
+from flask_agora.runs.money import budget
 from flask_agora.testing import ScriptedModel
 from tests.support.host import Host
 from tests.support.model_server import Hold, answer, call

@@ -10,7 +10,7 @@ from werkzeug.serving import make_server
 from flask_agora.cli.prices import prices
 from flask_agora.cost import Usage
 from flask_agora.errors import Refusal
-from flask_agora.runs import corrections, side_calls
+from flask_agora.runs.money import corrections, side_calls
 from tests.support.model_server import answer
 
 MODEL = "claude-sonnet-4-6"

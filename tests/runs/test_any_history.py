@@ -17,7 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from flask_agora import current_call
 from flask_agora.runs import attempts, loop
-from flask_agora.runs.actions import execute
+from flask_agora.runs.governance.actions import execute
 from flask_agora.tasks import Ticker
 from tests.support.host import Host
 from tests.support.model_server import answer, call, http_error, thinking

@@ -24,7 +24,7 @@ def measure(make_host, model, monkeypatch, redis_url):
     """Returns the statements and commands of one turn, after one to warm up. No timer runs."""
     monkeypatch.setattr(Ticker, "wake", lambda self: None)
     # These two look-ups come by the clock, at most once a second in a process, and not by the turn.
-    monkeypatch.setattr("flask_agora.runs.pauses.CACHE_SECONDS", 3600)
+    monkeypatch.setattr("flask_agora.runs.governance.pauses.CACHE_SECONDS", 3600)
     monkeypatch.setattr("flask_agora.features.retrieval.plugin.RECHECK_SECONDS", 3600)
     host = make_host(AGORA_QUOTA={"actor": {"day": {"usd": 100}}}, AGORA_REDIS_URL=redis_url)
     host.agora.tool(name="find")(lambda: "Found")

@@ -10,7 +10,7 @@ from flask_agora.console.dashboard.frame import Pages, show
 from flask_agora.console.dashboard.usage import bounded, period
 from flask_agora.console.queries import AuditFilter, BudgetFilter, Span
 from flask_agora.console.reading import reading, tenant_of
-from flask_agora.runs import pauses
+from flask_agora.runs.governance import pauses
 from flask_agora.web.routing import Caller
 
 routes = Pages()

@@ -22,9 +22,9 @@ from flask_agora.messages import Json, Message, new_id, text_part
 from flask_agora.providers import OpenAIProvider
 from flask_agora.providers.base import Chunk, ModelRequest, Reply
 from flask_agora.records import Run
-from flask_agora.runs import budget
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Change
+from flask_agora.runs.money import budget
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store import rows
 from flask_agora.tools import Tool

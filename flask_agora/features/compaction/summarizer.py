@@ -9,8 +9,8 @@ from flask_agora.features.compaction.cuts import without_standing
 from flask_agora.messages import Message, clean, text_part, text_tokens
 from flask_agora.prices import context_window
 from flask_agora.providers.base import ModelRequest, PromptTooLong
-from flask_agora.runs import side_calls
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.money import side_calls
 
 INSTRUCTIONS = """\
 You maintain the running summary of a conversation between a user and an assistant that has \

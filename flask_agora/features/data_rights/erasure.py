@@ -10,7 +10,8 @@ from flask_agora.features.data_rights import holdings
 from flask_agora.features.data_rights.holdings import Subject
 from flask_agora.features.data_rights.removal import Removal, Removed, at_work, let_events_land
 from flask_agora.features.rollups import NOBODY
-from flask_agora.runs import audit, threads
+from flask_agora.runs import threads
+from flask_agora.runs.governance import audit
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store import rows
 from flask_agora.store.tables import core, governance

@@ -8,7 +8,7 @@ from flask_agora.events import iso
 from flask_agora.features.data_rights import holdings
 from flask_agora.features.data_rights.holdings import Condition, Subject
 from flask_agora.messages import Json
-from flask_agora.runs import audit
+from flask_agora.runs.governance import audit
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store.tables import core, governance, knowledge
 from flask_agora.store.tables.base import Timestamp

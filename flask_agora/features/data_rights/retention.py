@@ -8,7 +8,7 @@ from flask_agora.actors import ALL_TENANTS
 from flask_agora.config.operations import Retention
 from flask_agora.features.data_rights.holdings import Condition, Subject
 from flask_agora.features.data_rights.removal import Removal, Removed
-from flask_agora.runs import audit
+from flask_agora.runs.governance import audit
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store.tables import governance
 from flask_agora.store.tables.core import counters, threads

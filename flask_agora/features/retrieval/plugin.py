@@ -27,8 +27,8 @@ from flask_agora.features.retrieval.scope import (
 )
 from flask_agora.globals import current_call
 from flask_agora.messages import Json, Message
-from flask_agora.runs import side_calls
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.money import side_calls
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store.tables.knowledge import corpora, ingests
 from flask_agora.tools import Tool

@@ -21,9 +21,9 @@ from flask_agora.globals import current_call, current_run
 from flask_agora.messages import Json, Part, context_part
 from flask_agora.permissions import Subject
 from flask_agora.records import Thread
-from flask_agora.runs import gate
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Change
+from flask_agora.runs.governance import gate
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store import rows
 from flask_agora.tools import Tool

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field
 from flask_agora.errors import Refusal
 from flask_agora.messages import Json, clean_all
 from flask_agora.records import UNSETTLED, Approval
-from flask_agora.runs import decisions
+from flask_agora.runs.governance import decisions
 from flask_agora.runs.views import approval_view
 from flask_agora.web.bodies import Body
 from flask_agora.web.pages.rendering import (

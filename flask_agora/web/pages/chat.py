@@ -7,8 +7,9 @@ from flask_agora.agents import Agent
 from flask_agora.errors import Refusal
 from flask_agora.messages import Json
 from flask_agora.records import Thread
-from flask_agora.runs import quota, sending, threads
+from flask_agora.runs import sending, threads
 from flask_agora.runs.follow import ThreadFollower
+from flask_agora.runs.money import quota
 from flask_agora.web.bodies import Body
 from flask_agora.web.chat import Send, submit
 from flask_agora.web.pages.live import LivePage

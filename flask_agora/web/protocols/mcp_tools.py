@@ -7,7 +7,7 @@ from flask_agora.errors import Refusal
 from flask_agora.features.mcp.protocol import INVALID_PARAMS, RpcError
 from flask_agora.features.mcp.server import tool_result
 from flask_agora.messages import Json
-from flask_agora.runs import decisions
+from flask_agora.runs.governance import decisions
 from flask_agora.runs.views import approval_view
 from flask_agora.tools import Tool
 from flask_agora.web.routing import Caller

@@ -8,8 +8,8 @@ from flask_agora.features import questions
 from flask_agora.host import release_connection
 from flask_agora.messages import Json, Message
 from flask_agora.records import Approval, Run, Thread
-from flask_agora.runs import decisions
 from flask_agora.runs.follow import RunFollower
+from flask_agora.runs.governance import decisions
 from flask_agora.runs.reader import NO_CURSOR
 from flask_agora.store import rows
 from flask_agora.store.tables.core import messages

@@ -12,10 +12,11 @@ from flask_agora.actors import Scope
 from flask_agora.cost import Usage
 from flask_agora.messages import Json, estimate_tokens, new_id, text_tokens
 from flask_agora.providers.base import ModelRequest, Provider, ProviderError, Reply
-from flask_agora.runs import attempts, budget
+from flask_agora.runs import attempts
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Fenced
-from flask_agora.runs.metering import Metered, Retries, wait_for_hold
+from flask_agora.runs.money import budget
+from flask_agora.runs.money.metering import Metered, Retries, wait_for_hold
 from flask_agora.store.tables.money import holds
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from flask_agora.actors import ALL_TENANTS, Actor
 from flask_agora.errors import not_found
 from flask_agora.records import Approval
 from flask_agora.result import View
-from flask_agora.runs.policy import roles_of
+from flask_agora.runs.governance.policy import roles_of
 from flask_agora.runs.views import approval_view
 from flask_agora.store import rows
 from flask_agora.tools import REQUESTER

@@ -18,9 +18,9 @@ from flask_agora.errors import ConfigurationError, Refusal, RunFailure, ToolErro
 from flask_agora.messages import clean_all
 from flask_agora.permissions import Ruling, shell
 from flask_agora.records import Call
-from flask_agora.runs import pauses, policy
 from flask_agora.runs.active import ActiveCall, ActiveRun
-from flask_agora.runs.policy import Requirement
+from flask_agora.runs.governance import pauses, policy
+from flask_agora.runs.governance.policy import Requirement
 from flask_agora.tools import Tool, call_with
 
 if TYPE_CHECKING:

@@ -10,9 +10,10 @@ import sqlalchemy as sa
 
 from flask_agora.errors import RunFailure, ToolError
 from flask_agora.records import Approval
-from flask_agora.runs import approvals, gate, pauses, results
+from flask_agora.runs import results
 from flask_agora.runs.active import ActiveCall
 from flask_agora.runs.change import Change, change
+from flask_agora.runs.governance import approvals, gate, pauses
 from flask_agora.runs.invoke import Outcome, invoke, success, timeout_of
 from flask_agora.store import rows
 from flask_agora.store.database import UNAVAILABLE

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from flask_agora.cost import Usage
 from flask_agora.messages import Json, text_tokens
 from flask_agora.providers.base import Chunk, ModelRequest, Provider, ProviderError, Reply
-from flask_agora.runs import budget
 from flask_agora.runs.active import Attempt
+from flask_agora.runs.money import budget
 
 if TYPE_CHECKING:
     from flask_agora.runs.runtime import Runtime

@@ -13,8 +13,8 @@ from flask_agora.cost import to_usd
 from flask_agora.errors import ConfigurationError
 from flask_agora.events import iso
 from flask_agora.messages import Json
-from flask_agora.runs import accounts, budget, side_calls
-from flask_agora.runs.accounts import Row
+from flask_agora.runs.money import accounts, budget, side_calls
+from flask_agora.runs.money.accounts import Row
 
 if TYPE_CHECKING:
     from flask_agora.runs.runtime import Runtime

@@ -16,8 +16,9 @@ from flask_agora.errors import Refusal
 from flask_agora.messages import Json, new_id
 from flask_agora.prices.lookup import unpriced
 from flask_agora.prices.rates import Price
-from flask_agora.runs import accounts, audit
-from flask_agora.runs.accounts import Account
+from flask_agora.runs.governance import audit
+from flask_agora.runs.money import accounts
+from flask_agora.runs.money.accounts import Account
 from flask_agora.store.tables.money import ledger
 
 if TYPE_CHECKING:

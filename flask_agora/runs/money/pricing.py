@@ -13,7 +13,7 @@ from flask_agora.actors import ALL_TENANTS, Actor, scope_text
 from flask_agora.errors import Refusal
 from flask_agora.prices import Prices, models_dev
 from flask_agora.prices.rates import CONSOLE, SYNCED, Price, doubt, parse_rates
-from flask_agora.runs import audit
+from flask_agora.runs.governance import audit
 from flask_agora.store.tables.money import prices
 
 if TYPE_CHECKING:

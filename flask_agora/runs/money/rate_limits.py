@@ -4,8 +4,8 @@ import sqlalchemy as sa
 
 from flask_agora.errors import Refusal
 from flask_agora.records import Run
-from flask_agora.runs import accounts
 from flask_agora.runs.change import Change
+from flask_agora.runs.money import accounts
 from flask_agora.store.tables.core import runs
 
 _MINUTE = 60

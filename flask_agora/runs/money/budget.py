@@ -16,9 +16,9 @@ from flask_agora.errors import ConfigurationError, Refusal
 from flask_agora.messages import Json, new_id
 from flask_agora.prices.lookup import unpriced
 from flask_agora.records import Run
-from flask_agora.runs import accounts
-from flask_agora.runs.accounts import Account, Limit
 from flask_agora.runs.change import Change
+from flask_agora.runs.money import accounts
+from flask_agora.runs.money.accounts import Account, Limit
 from flask_agora.store.tables.money import ledger
 
 if TYPE_CHECKING:

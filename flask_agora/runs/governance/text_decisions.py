@@ -12,7 +12,8 @@ import sqlalchemy as sa
 from flask_agora.config.governance import Vocabulary
 from flask_agora.errors import Refusal
 from flask_agora.records import Approval, Run, Thread
-from flask_agora.runs import decisions, threads
+from flask_agora.runs import threads
+from flask_agora.runs.governance import decisions
 from flask_agora.runs.views import interrupts
 from flask_agora.store import rows
 from flask_agora.store.tables.core import messages

@@ -10,12 +10,19 @@ from flask_agora.actors import Actor
 from flask_agora.errors import Refusal, RunFailure, ToolError, not_found
 from flask_agora.messages import Json, new_id
 from flask_agora.records import Approval, Call
-from flask_agora.runs import approvals, gate, lifecycle, pauses, results
+from flask_agora.runs import lifecycle, results
 from flask_agora.runs.active import ActiveCall, ActiveRun
 from flask_agora.runs.change import Change, change
-from flask_agora.runs.deciders import governs, is_requester, may_decide, pending_for, visible
+from flask_agora.runs.governance import approvals, gate, pauses
+from flask_agora.runs.governance.deciders import (
+    governs,
+    is_requester,
+    may_decide,
+    pending_for,
+    visible,
+)
+from flask_agora.runs.governance.policy import Requirement
 from flask_agora.runs.invoke import Outcome
-from flask_agora.runs.policy import Requirement
 from flask_agora.runs.views import approval_view
 from flask_agora.store import rows
 from flask_agora.tools import REQUESTER

@@ -13,11 +13,12 @@ from flask_agora.actors import Actor
 from flask_agora.messages import Json
 from flask_agora.records import Approval, Call
 from flask_agora.result import View
-from flask_agora.runs import audit, floods, lifecycle, results
+from flask_agora.runs import lifecycle, results
 from flask_agora.runs.active import ActiveCall
 from flask_agora.runs.change import Change
+from flask_agora.runs.governance import audit, floods
+from flask_agora.runs.governance.policy import Requirement, roles_of
 from flask_agora.runs.invoke import Outcome
-from flask_agora.runs.policy import Requirement, roles_of
 from flask_agora.runs.views import approval_view
 from flask_agora.store import rows
 from flask_agora.tools import REQUESTER

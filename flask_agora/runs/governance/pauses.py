@@ -15,7 +15,7 @@ from flask_agora.errors import Refusal, RunFailure, not_found
 from flask_agora.events import iso
 from flask_agora.messages import Json
 from flask_agora.records import Run
-from flask_agora.runs import audit
+from flask_agora.runs.governance import audit
 from flask_agora.store import rows
 from flask_agora.store.tables.governance import pauses
 
