@@ -123,8 +123,15 @@ def reviewed(call: ActiveCall, outcome: Outcome) -> Outcome:
             replacement = hook(call, text)
             text = text if replacement is None else clean(replacement)
     except ToolError as refusal:
-        text = f"The call {outcome.status}, but its result is withheld: {refusal}"
+        return _withheld(call, outcome, str(refusal))
     except Exception as error:
         hooks.report("after_tool", error)
-        text = f"The call {outcome.status}, but its result is withheld: a check on it failed."
+        return _withheld(call, outcome, "a check on it failed.")
     return outcome if text == outcome.text else Outcome(outcome.status, text)
+
+
+def _withheld(call: ActiveCall, outcome: Outcome, why: str) -> Outcome:
+    """What would go to the client beside the result, such as a component, is withheld with it."""
+    for key in call.metadata.keys() - {"approvalId"}:
+        del call.metadata[key]
+    return Outcome(outcome.status, f"The call {outcome.status}, but its result is withheld: {why}")

@@ -73,24 +73,18 @@ class GenerativeUi:
         """Present a result. Whatever goes wrong here, the result stands."""
         if (present := call.tool.extras.get("present")) is None:
             return
-        views = call.run.scratch[f"presented {call.record.id}"] = []
         try:
             shown = present(value)
             roots = shown if isinstance(shown, list | tuple) else [shown]
             for root in [self._checked(root) for root in roots if root is not None]:
                 drawable = {entry.component for entry in self._drawable(call.run)}
                 fits = all(type(component) in drawable for component in walk(root))
-                views.append((dump(root) if fits else None, tree_text(root)))
+                add_view(call, dump(root) if fits else None, tree_text(root))
         except Exception as error:
             if handler := self._runtime.declarations.callback.get("presentation_error_handler"):
                 handler(call, error)
             else:
                 log.warning("The result of %s could not be presented.", call.name, exc_info=True)
-
-    def after_tool(self, call: ActiveCall, text: str) -> None:
-        """Reached only if no other hook has withheld the result."""
-        for view in call.run.scratch.pop(f"presented {call.record.id}", ()):
-            add_view(call, *view)
 
     def _checked(self, root: Any) -> Component:
         if not isinstance(root, Component):

@@ -154,13 +154,13 @@ def test_retries_after_prompt_too_long_are_bounded(host, model):
 
 
 def test_no_turn_waits_for_a_late_summary_and_it_is_made_once(make_host, model):
-    host = make_host(AGORA_COMPACTION=SMALL, **Host.LIVE | {"AGORA_LEASE_SECONDS": 1})
+    host = make_host(AGORA_COMPACTION=SMALL, **Host.LIVE)
     hold = Hold()
     script(model, summary=lambda request: answer("All so far.", hold=hold))
     thread_id = talk(host.user(), range(5))
     hold.wait()
     first_lease = host.rows("summaries")[0]["due_at"]
-    wait_until(lambda: host.rows("summaries")[0]["due_at"] > first_lease + 1)
+    wait_until(lambda: host.rows("summaries")[0]["due_at"] > first_lease + Host.LIVE["AGORA_LEASE_SECONDS"])
     talk(host.user(), range(5, 7), thread_id)
     assert len(turns_of(model)[-1]["messages"]) == 13
     hold.release()
