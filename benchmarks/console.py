@@ -29,8 +29,6 @@ from tests.support.host import Host
 
 SMALL, TAIL, DAYS, REPEATS = 10_000, 200, 90, 9
 MOST_RATIO, MOST_QUERIES = 3, 16
-ANY_DAYS = "/dashboard (last 30 days)"
-"""Shown, but not held to the bound: ranking actors over days of choice reads each one's days."""
 MODELS = {"claude-sonnet-4-6": 3, "claude-haiku-4-5": 1, "claude-opus-4-6": 5}
 TOOLS = ["find_order", "list_orders", "track_parcel", "search_help", "refund"]
 TITLES = [
@@ -168,7 +166,7 @@ def requests(host):
     month = f"from={first}&to={last}"
     for page in ("", "/reliability", "/tools", "/spend/actors", "/runs"):
         yield f"/dashboard{page} (last month)", f"/dashboard{page}?{month}"
-    yield ANY_DAYS, f"/dashboard?from={today() - timedelta(29)}&to={today()}"
+    yield "/dashboard (last 30 days)", f"/dashboard?from={today() - timedelta(29)}&to={today()}"
     for query in (
         *("runs?status=failed", "runs?status=waiting", "runs?agent=billing", "runs?agent=nobody"),
         *("runs?actor=1", "runs?actor=nobody", "threads?actor=1", "budgets?actor=1"),
@@ -205,7 +203,7 @@ def compare(small, large):
             ]
             (before, _), (after, queries) = map(min, zip(*pairs, strict=True))
             within = after <= MOST_RATIO * before and queries <= MOST_QUERIES
-            passed &= within or name == ANY_DAYS
+            passed &= within
             figures = f"{before:9.1f} {after:9.1f} {after / before:6.2f} {queries:8}"
             print(f"{name:56} {user:6} {figures}{'' if within else '  OVER'}", flush=True)
     return passed

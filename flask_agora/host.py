@@ -53,6 +53,8 @@ def host_context(app: Flask, origin: Json, user_id: object = None) -> Iterator[N
         for context in contexts:
             context.push()
             pushed.append(context)
+        # No route is being served, so a host without one at "/" has had no error.
+        request.routing_exception = None
         if user_id is not None and (user := load_user(app, user_id)) is not None:
             g._login_user = user
         yield

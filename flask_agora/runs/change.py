@@ -128,7 +128,9 @@ class Change:
     def _announce(self) -> None:
         for run, event, segment, thread_only in self._events:
             self._writer(run).emit(event, segment, thread_only=thread_only)
-        for function, arguments in self._afterwards:
+        # Taken away, since some point back at this change, which would wait for the collector.
+        afterwards, self._afterwards = self._afterwards, []
+        for function, arguments in afterwards:
             try:
                 function(*arguments)
             except Exception:

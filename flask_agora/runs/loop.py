@@ -66,6 +66,8 @@ def drive(run: ActiveRun) -> None:
         return
     finally:
         run.runtime.leases.let_go(run)
+        # What features keep here points back at the run, which would wait for the collector.
+        run.scratch = {}
     _recover_soon(run)
 
 
