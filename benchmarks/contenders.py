@@ -45,6 +45,9 @@ def agora(name: str, *, app: str = "agora_app", workers: int = 1, **services: bo
         f"-m gunicorn {app}:app -k gevent -w {workers} -b 127.0.0.1:{{port}} -t 120"
         f" --worker-connections 4000 --keep-alive 120 --no-control-socket {_TUNING}"
     )
+    if workers > 1:
+        # Else the worker that wakes first accepts all of the clients' few connections.
+        arguments += " --reuse-port"
     return Contender(name, "agora", sys.executable, arguments, **services)
 
 

@@ -1,6 +1,7 @@
 """Turns a model's chunks into events as they come."""
 
 import json
+import time
 from collections.abc import Iterator
 
 from flask_agora import events
@@ -28,12 +29,16 @@ class _Speaker:
         self._calls: dict[str, Event] = {}
         self._closers: list[Event] = []
 
-    def open_text(self) -> Event:
+    def open_text(self, first: str) -> Event:
         message_id = self._attempt.message_id
         self._stop_thinking()
         self._open(events.text_start(message_id))
         self._closers.append(events.text_end(message_id))
-        return events.text_content(message_id)
+        content = events.text_content(message_id)
+        self._writer.delta(content, first)
+        # If more is waiting on the socket, nothing else would let the reader send this first.
+        time.sleep(0)
+        return content
 
     def say(self, chunk: Chunk) -> None:
         message_id = self._attempt.message_id
@@ -91,9 +96,11 @@ def relay(run: ActiveRun, attempt: Attempt, chunks: Iterator[Chunk]) -> Reply:
             raise Fenced
         if type(chunk) is TextDelta:
             if chunk.text:
-                text = text or speaker.open_text()
                 keep(chunk.text)
-                send(text, chunk.text)
+                if text:
+                    send(text, chunk.text)
+                else:
+                    text = speaker.open_text(chunk.text)
         elif type(chunk) is Reply:
             reply = chunk
         else:
