@@ -53,6 +53,8 @@ def _when_free(attempt: Callable[[], T]) -> T:
 def _sqlite_engine(url: sa.URL) -> sa.Engine:
     def prepare(connection: sqlite3.Connection, _: object) -> None:
         _when_free(lambda: connection.execute("PRAGMA journal_mode=WAL"))
+        # Every greenlet waits for a checkpoint, so many short ones beat SQLite's few long ones.
+        connection.execute("PRAGMA wal_autocheckpoint=200")
         # Some builds leave the text of deleted rows in the file.
         connection.execute("PRAGMA secure_delete=ON")
         # In WAL mode a reader waits only for another process's recovery or last checkpoint.
