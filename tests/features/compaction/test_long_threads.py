@@ -160,7 +160,9 @@ def test_no_turn_waits_for_a_late_summary_and_it_is_made_once(make_host, model):
     thread_id = talk(host.user(), range(5))
     hold.wait()
     first_lease = host.rows("summaries")[0]["due_at"]
-    wait_until(lambda: host.rows("summaries")[0]["due_at"] > first_lease + Host.LIVE["AGORA_LEASE_SECONDS"])
+    wait_until(
+        lambda: host.rows("summaries")[0]["due_at"] > first_lease + Host.LIVE["AGORA_LEASE_SECONDS"]
+    )
     talk(host.user(), range(5, 7), thread_id)
     assert len(turns_of(model)[-1]["messages"]) == 13
     hold.release()
