@@ -162,8 +162,13 @@ class Process:
         """Send SIGKILL to it and to all that it forked, as a power cut would end them."""
         if self._popen is None:
             return
+        # The work horse of an older RQ leaves the session, so only its parent leads to it.
+        descendants = psutil.Process(self.pid).children(recursive=True) if self.running else []
         self._popen.kill()
         self._popen.wait()
+        for descendant in descendants:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                descendant.kill()
         while family := self._family():
             for pid in family:
                 with contextlib.suppress(ProcessLookupError):
