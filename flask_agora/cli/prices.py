@@ -7,7 +7,7 @@ from flask.cli import AppGroup
 
 from flask_agora.prices import models_dev
 from flask_agora.prices.rates import Price
-from flask_agora.runs.money.corrections import reprice
+from flask_agora.runs.money import corrections
 from flask_agora.runs.runtime import get_runtime
 
 prices = AppGroup("prices", help="Show, fetch and correct what models cost.")
@@ -46,7 +46,7 @@ def sync(models: tuple[str, ...], url: str) -> None:
 @click.option("--since", required=True, type=click.DateTime(), help="A date or a time, in UTC.")
 def correct(model: str, since: datetime) -> None:
     """Bring the recorded costs of MODEL to its current price, with correcting entries."""
-    done = reprice(get_runtime(), model, since=since.replace(tzinfo=UTC).timestamp())
+    done = corrections.correct(get_runtime(), model, since=since.replace(tzinfo=UTC).timestamp())
     click.echo(f"Calls corrected: {done.entries}. Difference: {done.usd.normalize():+f} USD.")
 
 

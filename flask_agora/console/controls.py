@@ -48,7 +48,7 @@ class NewPrice(PricedModel):
     cache_write: Decimal | None = Field(None, alias="cacheWritePricePer1m")
 
 
-class Repricing(PricedModel):
+class CostCorrection(PricedModel):
     first: Day = Field(alias="from")
 
 
@@ -112,10 +112,10 @@ def governance_reset_price(caller: Caller, body: PricedModel) -> Json:
     return money.price_view(caller.runtime, body.model_id.strip())
 
 
-@routes.post("/governance/pricing/reprice", body=Repricing)
-def governance_reprice(caller: Caller, body: Repricing) -> Json:
+@routes.post("/governance/pricing/correct", body=CostCorrection)
+def governance_correct_costs(caller: Caller, body: CostCorrection) -> Json:
     """Correct the ledger and the budgets to a model's current price, from a UTC day on."""
     _check_may_price(caller)
     since = start_of(body.first)
-    done = corrections.reprice(caller.runtime, body.model_id, since=since, by=caller.actor)
+    done = corrections.correct(caller.runtime, body.model_id, since=since, by=caller.actor)
     return {"entries": done.entries, "differenceUsd": float(done.usd)}

@@ -25,7 +25,7 @@ def test_only_a_governor_of_every_row_changes_prices(shop):
     for path, body in [
         ("", PRICE),
         ("/reset", model),
-        ("/reprice", model | {"from": "2024-01-01"}),
+        ("/correct", model | {"from": "2024-01-01"}),
     ]:
         for user in (stray, shop.user("admin")):
             assert user.post(f"/governance/pricing{path}", body).status_code == 403

@@ -197,7 +197,7 @@ def test_unpriced_usage_shows_as_unpriced_until_it_is_corrected(shop):
         price = {"modelId": "unlisted", "inputPricePer1m": 0, "outputPricePer1m": usd}
         assert root.post("/governance/pricing", price).status_code == 200
         since = {"modelId": "unlisted", "from": "2024-01-01"}
-        assert root.post("/governance/pricing/reprice", since).json["entries"] == 1
+        assert root.post("/governance/pricing/correct", since).json["entries"] == 1
         assert costs() == {row["output_tokens"] * usd / 10**6}
         shop.sweep()
         assert costs() == {row["output_tokens"] * usd / 10**6}

@@ -73,7 +73,7 @@ def test_a_price_in_the_wrong_unit_warns_and_a_correction_restores_the_balance(
     assert used_usd(host.user())[0] != 0.0045
     assert host.runtime.prices.set(MODEL, RIGHT) is None
     with ThreadPoolExecutor() as pool:
-        twice = list(pool.map(lambda _: corrections.reprice(host.runtime, MODEL, since=0), "ab"))
+        twice = list(pool.map(lambda _: corrections.correct(host.runtime, MODEL, since=0), "ab"))
     assert sorted(done.entries for done in twice) == [0, 2]
     assert used_usd(host.user()) == [0.0045, 0.0135, 0.0135]
     after = host.rows("ledger")
@@ -93,7 +93,7 @@ def test_a_correction_prices_unpriced_calls_and_leaves_the_rest(host, clock, mon
         side_calls.record(host.runtime, scope, name, million, "chat")
     side_calls.record(host.runtime, scope, "own", Usage(5, reported_cost=Decimal(1)), "chat")
     with pytest.raises(Refusal, match="has no price"):
-        corrections.reprice(host.runtime, "own", since=0)
+        corrections.correct(host.runtime, "own", since=0)
     host.runtime.prices.set("own", RIGHT)
     result = command(host, "correct", "own", "--since", "2027-03-02")
     assert result.output == "Calls corrected: 5. Difference: +15 USD.\n"

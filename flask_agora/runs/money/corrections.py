@@ -41,7 +41,7 @@ class Corrected(NamedTuple):
     """Negative if too much had been charged."""
 
 
-def reprice(runtime: Runtime, model: str, *, since: float, by: Actor | None = None) -> Corrected:
+def correct(runtime: Runtime, model: str, *, since: float, by: Actor | None = None) -> Corrected:
     """Bring a model's calls from ``since`` on to its current price. Safe to repeat.
 
     A cost that the provider reported stands, and so does that of a lost call.

@@ -99,7 +99,7 @@ ANSWERS: dict[str, dict[int, Answer]] = {
     "governance_pause": _ok(shapes.Pause),
     "governance_prices": _ok(Page[shapes.Price]),
     **dict.fromkeys(("governance_set_price", "governance_reset_price"), _ok(shapes.Price)),
-    "governance_reprice": _ok(shapes.Correction),
+    "governance_correct_costs": _ok(shapes.Correction),
     "inspector_messages": _ok(Page[shapes.Message]),
     "inspector_trace": _ok(Page[shapes.Span]),
 }
