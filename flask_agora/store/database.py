@@ -1,9 +1,11 @@
 """Connections and transactions."""
 
+import os
 import random
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -22,8 +24,21 @@ _BUSY_SECONDS = 20
 _PING_AFTER_SECONDS = 1
 _CONNECT_SECONDS = 5
 _SERVERS = ("postgresql", "mysql", "mariadb")
+_FOUND_ROWS = 2
+"""The flag by which a MySQL client asks for the rows that an UPDATE matched, changed or not."""
 
 T = TypeVar("T")
+
+_sqlite_engines: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
+
+
+def _close_sqlite_connections() -> None:
+    """A child inherits SQLite's record of our file locks but not the locks, and loses commits."""
+    for engine in list(_sqlite_engines):
+        engine.pool.dispose()
+
+
+os.register_at_fork(before=_close_sqlite_connections)
 
 
 def is_transient(error: Exception) -> bool:
@@ -69,6 +84,7 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
         hide_parameters=True,
     )
     sa.event.listen(engine, "connect", prepare)
+    _sqlite_engines.add(engine)
     return engine
 
 
@@ -76,7 +92,9 @@ def _server_engine(source: sa.URL | sa.Engine) -> sa.Engine:
     options: dict[str, Any] = {"isolation_level": "READ COMMITTED", "hide_parameters": True}
     if isinstance(source, sa.Engine):
         # A copy of the host's pool connects as the host does, yet neither can starve the other.
-        engine = sa.create_engine(source.url, pool=source.pool.recreate(), **options)
+        pool = source.pool.recreate()
+        pool._pre_ping = False  # `check_if_idle` does that job, and spares a busy connection.
+        engine = sa.create_engine(source.url, pool=pool, **options)
     else:
         timeout = {"connect_timeout": str(_CONNECT_SECONDS), **source.query}
         engine = sa.create_engine(source.set(query=timeout), **options)
@@ -92,9 +110,19 @@ def _server_engine(source: sa.URL | sa.Engine) -> sa.Engine:
             except engine.dialect.loaded_dbapi.Error as error:
                 raise DisconnectionError from error
 
+    sa.event.listen(engine, "connect", _require_found_rows)
     sa.event.listen(engine, "checkin", note_return)
     sa.event.listen(engine, "checkout", check_if_idle)
     return engine
+
+
+def _require_found_rows(connection: Any, _: object) -> None:
+    """SQLAlchemy sets the flag, but a host's own ``creator`` or ``client_flag`` drops it."""
+    if not getattr(connection, "client_flag", _FOUND_ROWS) & _FOUND_ROWS:
+        raise ConfigurationError(
+            "The app's MySQL connections count only the rows that an UPDATE changes. Add "
+            "CLIENT.FOUND_ROWS to their client_flag, or set AGORA_DATABASE_URL."
+        )
 
 
 class Store:
