@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING, TypeVar
 
 import sqlalchemy as sa
 
+from flask_agora.errors import Refusal
 from flask_agora.records import Approval, Run
-from flask_agora.runs import stopping
+from flask_agora.runs import attempts, stopping
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.change import change
+from flask_agora.runs.money import budget
 from flask_agora.store import rows
+from flask_agora.store.tables.money import holds
 from flask_agora.tasks import Ticker
 
 if TYPE_CHECKING:
@@ -24,6 +28,8 @@ _MINE = _r.lease_until.is_not(None) & (_r.holder == sa.bindparam("me"))
 _CANCELLED = rows.runs.table.select().where(_r.cancel_at > sa.bindparam("since"), _MINE)
 _IDS_A_STATEMENT = 500
 
+Key = TypeVar("Key")
+
 
 class Leases:
     def __init__(self, runtime: Runtime) -> None:
@@ -31,6 +37,7 @@ class Leases:
         self._seconds = runtime.settings.lease_seconds
         self._runs: dict[tuple[str, int], ActiveRun] = {}
         self._actions: set[tuple[str, int]] = set()
+        self._side_calls: set[str] = set()
         self._renewed_at = 0.0
         self._ticker = Ticker(self._tick, min(_TICK_SECONDS, self._seconds / 6), "renew leases")
 
@@ -47,24 +54,45 @@ class Leases:
     def let_go(self, run: ActiveRun) -> None:
         del self._runs[run.id, run.epoch]
 
+    def executing(self, approval: Approval) -> AbstractContextManager[None]:
+        return self._keeping(self._actions, (approval.id, approval.attempts))
+
+    def calling(self, hold_id: str) -> AbstractContextManager[None]:
+        """Keeps the budget hold of a model call that is made outside a turn."""
+        return self._keeping(self._side_calls, hold_id)
+
     @contextmanager
-    def executing(self, approval: Approval) -> Iterator[None]:
-        key = (approval.id, approval.attempts)
-        self._actions.add(key)
+    def _keeping(self, claims: set[Key], key: Key) -> Iterator[None]:
+        claims.add(key)
         self._ticker.wake()
         try:
             yield
         finally:
-            self._actions.discard(key)
+            claims.discard(key)
 
     def give_up(self) -> None:
         """On the way out: let others take over now, without waiting for the leases to lapse."""
-        for run in list(self._runs.values()):
+        held = list(self._runs.values())
+        for run in held:
             run.abandon()
+        for run in held:
+            if run.record.hold:
+                self._settle(run)
         self._extend(until=time.time())
 
+    def _settle(self, run: ActiveRun) -> None:
+        """What its call has used is known here. The next holder would charge all that it held."""
+        with suppress(Refusal), change(self._runtime, run.record.root_thread_id) as tx:
+            record = tx.run(run.id)
+            if record.epoch == run.epoch and record.hold:
+                if attempt := run.attempt:
+                    attempts.settle(tx, record, attempt, "cancelled")
+                    run.attempt = None
+                budget.release(tx, record)
+                tx.save(record)
+
     def _tick(self) -> bool:
-        if not (self._runs or self._actions):
+        if not (self._runs or self._actions or self._side_calls):
             return False
         if self._runtime.shutdown.overdue:
             self.give_up()
@@ -89,6 +117,8 @@ class Leases:
             for id, attempt in sorted(actions):
                 same = (_a.id == id) & (_a.status == "executing") & (_a.attempts == attempt)
                 connection.execute(rows.approvals.table.update().where(same).values(due_at=until))
+            for id in sorted(self._side_calls):
+                connection.execute(holds.update().where(holds.c.id == id).values(expires_at=until))
 
     def _extend_runs(
         self,

@@ -93,18 +93,18 @@ def test_calls_that_fit_wait_for_other_holds_and_none_is_refused(servers, api):
     assert spent(servers[0], user) == 0.1
 
 
-def test_the_holds_of_a_killed_process_are_given_back(servers, api):
+def test_the_calls_of_a_killed_process_are_charged_what_they_held(servers, api):
     user, hold = {"X-User": "unlucky"}, Hold()
     api.script(lambda request: answer("Lost.", hold=hold))
-    with ThreadPoolExecutor(5) as pool:
-        sent = [pool.submit(send, servers[0], user) for _ in range(5)]
-        hold.wait(5)
+    with ThreadPoolExecutor(2) as pool:
+        sent = [pool.submit(send, servers[0], user) for _ in range(2)]
+        hold.wait(2)
         api.script(lambda request: answer("Done.", usage=SMALL))
         (worker,) = servers[0].children()
         os.kill(worker, signal.SIGKILL)
         assert all(isinstance(each.exception(), httpx2.TransportError) for each in sent)
     hold.release()
-    wait_until(lambda: spent(servers[1], user) == 0.025)
-    outcome = twenty_at_once([servers[1]] * 2, api, FULL, lambda n: user, 5)
-    assert outcome == {200: 5, 429: 15}
-    assert sorted(request["max_tokens"] for request in api.requests) == [1500, *[2000] * 4]
+    wait_until(lambda: spent(servers[1], user) == 0.21)
+    outcome = twenty_at_once([servers[1]] * 2, api, FULL, lambda n: user, 3)
+    assert outcome == {200: 3, 429: 17}
+    assert sorted(request["max_tokens"] for request in api.requests) == [1800, 2000, 2000]

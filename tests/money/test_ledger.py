@@ -10,8 +10,10 @@ from flask_agora.providers import OpenAIProvider
 from flask_agora.providers.base import ModelRequest
 from flask_agora.runs.money import metering, side_calls
 from tests.providers.other_apis import ChatCompletions
+from tests.support.crashes import freeze
 from tests.support.host import Host
 from tests.support.model_server import Hold, ModelServer, answer, call, http_error, thinking
+from tests.support.processes import wait_until
 
 SCOPE = {"tenant": "a", "owner": "7"}
 QUOTA = {"actor": {"day": {"tokens": 5000}}}
@@ -128,12 +130,60 @@ def test_a_call_outside_a_turn_is_budgeted_retried_and_recorded(make_host, model
     assert not host.rows("holds")
 
 
+def test_a_process_that_keeps_dying_in_a_call_cannot_overrun_the_budget(make_host, model):
+    options = Host.LIVE | {"AGORA_QUOTA": QUOTA, "AGORA_MAX_TOKENS": 2000}
+    hosts, hold = [make_host(**options) for _ in range(3)], Hold()
+    model.script(lambda request: answer("Never seen.", hold=hold))
+    for host in hosts:
+        freeze(host)
+    with hosts[0].user().events("POST", "/stream", {"message": "Go"}) as stream:
+        run_id = stream.until("RUN_STARTED")["runId"]
+    for calls, host in enumerate(hosts[1:], 1):
+        hold.wait(calls)
+        host.expire_leases()
+        host.sweep()
+    assert hosts[0].user().wait_for(f"/runs/{run_id}", "failed")["code"] == "quota_exceeded"
+    hold.release()
+    assert ledger(hosts[0], "outcome", "cost") == [("lost", None)] * 2
+    assert 4000 < hosts[0].user().get("/quota").json["windows"][0]["usedTokens"] <= 5000
+
+
+def test_a_call_that_is_handed_over_at_a_deploy_is_charged_only_what_it_used(make_host, model):
+    old, new = (make_host(**Host.LIVE, AGORA_QUOTA=QUOTA) for _ in range(2))
+    hold = Hold()
+    cut = answer("Cut off", hold=hold, after=1, usage=Usage(300, 9))
+    model.script([cut, answer("Done.", usage=Usage(300, 5))])
+    with old.user().events("POST", "/stream", {"message": "Go"}) as stream:
+        run_id = stream.until("RUN_STARTED")["runId"]
+        stream.until("TEXT_MESSAGE_CONTENT")
+        old.runtime.drain(0)
+    new.sweep()
+    hold.release()
+    assert new.user().wait_for(f"/runs/{run_id}", "completed")["usage"]["costUsd"] > 0
+    assert ledger(new, "outcome") == [("cancelled",), ("ok",)]
+    assert new.user().get("/quota").json["windows"][0]["usedTokens"] == 606
+
+
+def test_a_silent_call_outside_a_turn_keeps_its_hold(make_host, model):
+    host = make_host(AGORA_QUOTA=QUOTA, AGORA_LEASE_SECONDS=1)
+
+    def think_until_renewed(request):
+        [first] = host.rows("holds")
+        wait_until(lambda: host.rows("holds")[0]["expires_at"] > first["expires_at"])
+        return "Late."
+
+    model.script(think_until_renewed)
+    side_calls.ask(host.runtime, SCOPE, summary_request(), "summary")
+    assert ledger(host, "outcome") == [("ok",)]
+
+
 def test_a_lapsed_hold_is_given_back_once_even_if_its_call_ends_after_all(make_host, model, clock):
     clock("2027-03-01T12:00:00Z")
     host, held = make_host(AGORA_QUOTA=QUOTA), []
+    freeze(host)
 
     def outlast_the_hold(request):
-        for moment in ("12:00:30", "12:05:00"):
+        for moment in ("12:00:20", "12:05:00"):
             clock(f"2027-03-01T{moment}Z")
             host.sweep()
             held.append(sum(row["held_tokens"] for row in host.rows("budgets")))

@@ -167,7 +167,7 @@ def record(
     }
     connection.execute(_RECORD, entry)
     now = accounts.period_numbers(entry["created_at"])
-    change = _counted(runtime, entry) | {"this_day": now["day"], "this_month": now["month"]}
+    change = _counted(runtime, entry, hold) | {"this_day": now["day"], "this_month": now["month"]}
     for account in accounts.of(scope):
         for unit in accounts.UNITS:
             change[f"hold_{unit}"] = -hold[unit] if hold and _holds(hold, account) else 0
@@ -175,11 +175,15 @@ def record(
     return entry
 
 
-def _counted(runtime: Runtime, entry: Json) -> Json:
-    """What a ledger row takes from a budget."""
-    prompt = entry["input_tokens"] + entry["cache_read_tokens"] + entry["cache_write_tokens"]
+def _counted(runtime: Runtime, entry: Json, hold: Json | None) -> Json:
+    """What a ledger row takes from a budget. A lost call may have used all that it held."""
+    if entry["outcome"] == "lost" and hold and hold["limits"]:
+        tokens, cost = hold["tokens"], hold["cost"]
+    else:
+        prompt = entry["input_tokens"] + entry["cache_read_tokens"] + entry["cache_write_tokens"]
+        tokens, cost = prompt + entry["output_tokens"], entry["cost"] or 0
     counts = entry["cost_source"] == "provider" or not runtime.settings.quota.reported_cost_only
-    return {"tokens": prompt + entry["output_tokens"], "cost": (counts and entry["cost"]) or 0}
+    return {"tokens": tokens, "cost": cost if counts else 0}
 
 
 def announce(runtime: Runtime, entry: Json) -> None:
@@ -224,7 +228,7 @@ def settle(tx: Change, run: Run, spend: Spend) -> None:
     run.cache_write_tokens += entry["cache_write_tokens"]
     run.cost = None if run.cost is None or entry["cost"] is None else run.cost + entry["cost"]
     if hold and hold["limits"] and not run.state.get("warned"):
-        _warn(tx, run, hold, _counted(tx.runtime, entry))
+        _warn(tx, run, hold, _counted(tx.runtime, entry, hold))
     if signals.usage_recorded.receivers:
         tx.after(announce, tx.runtime, entry)
 

@@ -22,9 +22,6 @@ from flask_agora.store.tables.money import holds
 if TYPE_CHECKING:
     from flask_agora.runs.runtime import Runtime
 
-_LEASES = 2
-"""For how many leases a hold outlives the last sign of its call."""
-
 
 def ask(
     runtime: Runtime, scope: Scope, request: ModelRequest, purpose: str, model: Any = None
@@ -111,7 +108,6 @@ class _OwnHold:
     def __init__(self, runtime: Runtime, scope: Scope) -> None:
         self.runtime, self.scope = runtime, scope
         self._id = new_id()
-        self._renewed = 0.0
 
     @contextlib.contextmanager
     def paying(self, attempt: Metered, request: ModelRequest) -> Iterator[None]:
@@ -120,29 +116,25 @@ class _OwnHold:
         request.max_tokens = hold["max_tokens"]
         outcome = "failed"
         try:
-            yield
+            with self.runtime.leases.calling(self._id):
+                yield
             outcome = "ok"
         finally:
             _settle(self.runtime, self._id, hold, attempt.spend(outcome))
 
     def go_on(self) -> None:
-        if time.time() - self._renewed > self.runtime.settings.lease_seconds / 2:
-            with self.runtime.store.write() as connection:
-                connection.execute(holds.update().where(holds.c.id == self._id), self._lease())
+        """Nothing stops it."""
 
     def pause(self, seconds: float) -> None:
         time.sleep(seconds)
-
-    def _lease(self) -> Json:
-        self._renewed = time.time()
-        return {"expires_at": self._renewed + _LEASES * self.runtime.settings.lease_seconds}
 
     def _reserve(self, attempt: Metered, request: ModelRequest) -> Json | None:
         size = (str(attempt.model), attempt.input_estimate, request.max_tokens)
         with self.runtime.store.write() as connection:
             if hold := budget.reserve(self.runtime, connection, self.scope, *size):
                 hold |= {"scope": self.scope, "purpose": attempt.purpose}
-                connection.execute(holds.insert(), {"id": self._id, "hold": hold, **self._lease()})
+                until = time.time() + self.runtime.settings.lease_seconds
+                connection.execute(holds.insert().values(id=self._id, hold=hold, expires_at=until))
         return hold
 
 
@@ -157,7 +149,7 @@ def _settle(runtime: Runtime, id: str, hold: Json, spend: budget.Spend) -> None:
 
 
 def recover_holds(runtime: Runtime) -> None:
-    """Give back what the calls of dead processes held."""
+    """Settle the calls of dead processes."""
     with runtime.store.read() as connection:
         lapsed = connection.execute(holds.select().where(holds.c.expires_at < time.time())).all()
     for id, hold, _ in lapsed:
