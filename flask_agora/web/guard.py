@@ -14,7 +14,6 @@ from werkzeug.exceptions import HTTPException
 from flask_agora.actors import ANONYMOUS_PREFIX, Actor
 from flask_agora.config import Settings
 from flask_agora.errors import ConfigurationError, Refusal, not_found, signed_out
-from flask_agora.host import release_connection
 from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.store.database import UNAVAILABLE
 from flask_agora.web.bodies import read_body, read_query
@@ -115,8 +114,6 @@ def as_refusal(error: Exception) -> Refusal:
         return Refusal(error.code, error.name.lower().replace(" ", "_"), f"{error.name}.")
     if isinstance(error, UNAVAILABLE):
         log.warning("The database is unavailable: %r", error)
-        # Else the rollback at the host's teardown fails, and the server answers 500 instead.
-        release_connection(current_app)
         return Refusal(503, "unavailable", "The service is unavailable. Try again.", retry_after=1)
     if isinstance(error, ConfigurationError) and (current_app.testing or current_app.debug):
         raise error

@@ -67,6 +67,20 @@ def test_a_process_answers_503_whether_it_starts_without_the_database_or_loses_i
     assert listing.result().status_code == 503
 
 
+def test_an_accepted_message_is_acknowledged_though_the_hosts_connection_has_died(
+    make_host, postgresql_url, postgres_server
+):
+    host = make_host(SQLALCHEMY_DATABASE_URI=postgresql_url)
+
+    @host.app.after_request
+    def lose_the_connection(response):
+        backend = host.db.session.scalar(host.db.text("SELECT pg_backend_pid()"))
+        postgres_server.execute(f"SELECT pg_terminate_backend({backend}, 30000)")
+        return response
+
+    assert host.user().stream()[-1]["type"] == "RUN_FINISHED"
+
+
 def test_without_redis_chat_goes_on_and_an_approved_action_runs_once_it_is_back(
     deploy, model, postgresql_url, redis_url, redis_server
 ):
