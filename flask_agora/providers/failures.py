@@ -1,19 +1,28 @@
 """From what a provider answered to a `ProviderError`. Its own words go only to the log."""
 
 import contextlib
+import json
 import logging
+import math
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from werkzeug.http import parse_date
 
 from flask_agora.providers.base import PromptTooLong, ProviderError
 
 log = logging.getLogger("flask_agora.providers")
 
 _TOO_LONG = re.compile(
-    r"(prompt|input) is too long|context.(length|limit|size|window)|too many (input )?tokens", re.I
+    r"(prompt|input) is too long|context.(length|limit|size|window)|too many (input )?tokens"
+    r"|maximum (prompt length|number of tokens allowed)|(document_text|json_values)_limit_exceeded",
+    re.I,
 )
-_OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit balance")
+_OUT_OF_CREDIT = re.compile(
+    r"insufficient_quota|credit.balance|spend_limit_(reached|exceeded)|API usage limits"
+)
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -48,13 +57,20 @@ def translated() -> Iterator[None]:
         raise _from_exception(error) from error
 
 
+def said(error: Exception) -> str:
+    """All that the server said. The SDKs leave its codes, and a gateway's cause, out of `str`."""
+    return f"{error} {getattr(error, 'body', '')}"
+
+
 def _from_exception(error: Exception) -> ProviderError:
     import httpx2
 
     response = getattr(error, "response", None)
     if isinstance(response, httpx2.Response):
-        return from_status(response.status_code, str(error), _retry_after(response.headers))
-    if isinstance(error, httpx2.RequestError) or isinstance(error.__cause__, httpx2.RequestError):
+        log.warning("The model's provider answered %d: %.2000s", response.status_code, error)
+        return _advised(_from_status(response.status_code, said(error)), response.headers)
+    broken = (httpx2.RequestError, json.JSONDecodeError, UnicodeDecodeError)
+    if isinstance(error, broken) or isinstance(error.__cause__, broken):
         return interrupted(error.__cause__ or error)
     log.error("The model call failed", exc_info=error)
     return ProviderError("model_error", "The model call failed.")
@@ -62,31 +78,44 @@ def _from_exception(error: Exception) -> ProviderError:
 
 def from_event(error: Any) -> ProviderError:
     """For an error inside a stream that began with status 200."""
+    log.warning("The model's provider broke off its reply: %.2000s", error)
     fields = error if isinstance(error, dict) else {}
     code = fields.get("code")
     status = code if isinstance(code, int) else _STATUS_OF_TYPE.get(str(fields.get("type")), 500)
-    return from_status(status, str(error))
+    return _from_status(status, str(error))
 
 
-def from_status(status: int, detail: str, retry_after: float | None = None) -> ProviderError:
-    log.warning("The model's provider answered %d: %.2000s", status, detail)
+def _from_status(status: int, detail: str) -> ProviderError:
     if status == 413 or (status in (400, 422) and _TOO_LONG.search(detail)):
         return PromptTooLong()
     if status == 402 or _OUT_OF_CREDIT.search(detail):
-        return ProviderError("model_billing", "The account with the model's provider is unpaid.")
+        return ProviderError("model_billing", "The model's account is unpaid or at its limit.")
     if status in (401, 403):
         return ProviderError("model_unauthorized", "The model's provider refused the API key.")
     if status == 404:
         return ProviderError("model_not_found", "The provider does not have this model.")
     if status in (429, 529):
-        message = "The model is busy. Try again shortly."
-        return ProviderError("model_busy", message, retryable=True, retry_after=retry_after)
+        return ProviderError("model_busy", "The model is busy. Try again shortly.", retryable=True)
     if status in (408, 409) or status >= 500:
-        message = "The model is unavailable."
-        return ProviderError("model_unavailable", message, retryable=True, retry_after=retry_after)
+        return ProviderError("model_unavailable", "The model is unavailable.", retryable=True)
     return ProviderError("model_error", "The model's provider refused the request.")
 
 
-def _retry_after(headers: Any) -> float | None:
-    seconds = headers.get("retry-after", "")
-    return float(seconds) if re.fullmatch(r"\d+(\.\d+)?", seconds) else None
+def _advised(failure: ProviderError, headers: Mapping[str, str]) -> ProviderError:
+    """Follows the headers that the SDKs' own retries would."""
+    advice = headers.get("x-should-retry")
+    if advice == "true" and failure.code == "model_error":
+        failure.retryable = True
+    if failure.retryable:
+        # An endless pause rules out this model, but not the fallback.
+        failure.retry_after = math.inf if advice == "false" else _retry_after(headers)
+    return failure
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) / per_second
+    date = parse_date(headers.get("retry-after"))
+    seconds = date.timestamp() - time.time() if date else 0
+    return seconds if seconds > 0 else None

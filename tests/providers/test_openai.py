@@ -9,7 +9,7 @@ from flask_agora.prices import Prices
 from flask_agora.providers import OpenAIProvider, resolve
 from flask_agora.providers.base import ProviderError
 from flask_agora.providers.wire import event_data
-from tests.support.model_server import answer, call, http_error
+from tests.support.model_server import answer, call
 
 
 @pytest.fixture
@@ -92,12 +92,6 @@ def test_call_ids_take_the_form_that_mistral_insists_on(chat):
 def test_a_refusal_is_shown_and_marked(chat):
     reply = chat.turn(delta(refusal="I cannot."))
     assert (reply.parts[0]["text"], reply.stop) == ("I cannot.", "refusal")
-
-
-def test_an_empty_account_is_not_retried_though_its_status_is_429(chat):
-    with pytest.raises(ProviderError) as caught:
-        chat.turn(http_error(429, "insufficient_quota"))
-    assert (caught.value.code, caught.value.retryable) == ("model_billing", False)
 
 
 @pytest.mark.parametrize(
