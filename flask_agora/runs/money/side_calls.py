@@ -40,6 +40,20 @@ def ask_in_turn(run: ActiveRun, request: ModelRequest, purpose: str, model: Any 
     return _ask(_RunsHold(run), provider, request, purpose)
 
 
+@contextlib.contextmanager
+def embedding(
+    runtime: Runtime, scope: Scope, run_id: str | None, model: str, tokens: int, *, wait: bool
+) -> Iterator[Metered]:
+    """Hold this many tokens around a call, which sets the ``usage`` of what it is given.
+
+    Raises `Refusal` if the budget has no room. An owner of ``""`` is the tenant.
+    """
+    attempt = Metered(model, purpose="embedding", input_estimate=tokens)
+    without_output = ModelRequest("", [], (), max_tokens=0)
+    with _OwnHold(runtime, scope, run_id, wait=wait).paying(attempt, without_output):
+        yield attempt
+
+
 def record(
     runtime: Runtime,
     scope: Scope,
@@ -105,8 +119,11 @@ class _RunsHold:
 class _OwnHold:
     """A row of ``agora_holds``. Whoever deletes it, its call or the sweeper, gives it back."""
 
-    def __init__(self, runtime: Runtime, scope: Scope) -> None:
+    def __init__(
+        self, runtime: Runtime, scope: Scope, run_id: str | None = None, *, wait: bool = True
+    ) -> None:
         self.runtime, self.scope = runtime, scope
+        self._run_id, self._wait = run_id, wait
         self._id = new_id()
 
     @contextlib.contextmanager
@@ -126,13 +143,15 @@ class _OwnHold:
         """Nothing stops it."""
 
     def pause(self, seconds: float) -> None:
+        if not self._wait:
+            raise budget.crowded()
         time.sleep(seconds)
 
     def _reserve(self, attempt: Metered, request: ModelRequest) -> Json | None:
         size = (str(attempt.model), attempt.input_estimate, request.max_tokens)
         with self.runtime.store.write() as connection:
             if hold := budget.reserve(self.runtime, connection, self.scope, *size):
-                hold |= {"scope": self.scope, "purpose": attempt.purpose}
+                hold |= {"scope": self.scope, "purpose": attempt.purpose, "run_id": self._run_id}
                 until = time.time() + self.runtime.settings.lease_seconds
                 connection.execute(holds.insert().values(id=self._id, hold=hold, expires_at=until))
         return hold
@@ -144,7 +163,7 @@ def _settle(runtime: Runtime, id: str, hold: Json, spend: budget.Spend) -> None:
         if not still_held and spend.outcome == "lost":
             return
         held = hold if still_held else None
-        entry = budget.record(runtime, connection, hold["scope"], spend, held)
+        entry = budget.record(runtime, connection, hold["scope"], spend, held, hold["run_id"])
     budget.announce(runtime, entry)
 
 
