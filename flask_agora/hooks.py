@@ -21,6 +21,7 @@ HOST_HOOKS = (
 )
 FEATURE_HOOKS = (
     "send",  # (submission) -> Run | None: check or change it; a run answers in its place
+    "input",  # (actor, thread_id | None, value) -> value: what a user writes outside a message
     "context",  # (run) -> text | None: stored with the user's message, for the model alone
     "tools",  # (run) -> tools
     "instructions",  # (run) -> text | None: added to the system prompt
@@ -86,6 +87,13 @@ class Hooks:
             if (answer := function(*arguments)) is not None:
                 return answer
         return None
+
+    def pipe(self, name: str, *arguments: Any) -> Any:
+        """The last argument, once each hook in turn has had it and returned it."""
+        *fixed, value = arguments
+        for function in self._functions[name]:
+            value = function(*fixed, value)
+        return value
 
     def observe(self, name: str, *arguments: Any) -> None:
         """Call hooks that cannot veto: one that fails is reported and changes nothing."""

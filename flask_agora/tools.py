@@ -110,6 +110,8 @@ class Tool:
     """The agent's own options ask for it, so its list of tools need not."""
     essential: bool = False
     """Part of how a run works: no list, role or rule takes it away."""
+    shown: bool = False
+    """Its arguments are words for the user, so guardrails on answers read them too."""
     extras: dict[str, Any] = field(default_factory=dict)
     """Options that belong to a feature."""
 

@@ -76,10 +76,14 @@ class ActiveRun:
         return self.record.input.get("page_context")
 
     @property
+    def model_calls(self) -> int:
+        """Its steps so far, less those that a feature took in the model's place."""
+        return int(self.record.step - self.record.state.get("given_steps", 0))
+
+    @property
     def on_last_step(self) -> bool:
         """Whether the next model call, or the one in flight, is the last that the turn may make."""
-        made = self.record.step - self.record.state.get("given_steps", 0)
-        return bool(made + 1 >= (self.agent.max_steps or self.runtime.settings.max_steps))
+        return self.model_calls + 1 >= (self.agent.max_steps or self.runtime.settings.max_steps)
 
     @cached_property
     def actor(self) -> Actor:
@@ -120,8 +124,7 @@ class ActiveRun:
 
     def emit(self, name: str, value: Any) -> None:
         """Send the event ``agora.<name>`` to whoever is reading. It is not stored."""
-        for hook in self.runtime.hooks["event"]:
-            value = hook(self, value)
+        value = self.runtime.hooks.pipe("event", self, value)
         self.writer.emit(events.custom(name, value), thread_only=self.record.ended)
 
     @contextmanager

@@ -113,7 +113,7 @@ def _close_step(tx: Change, run: ActiveRun) -> None:
     if run.record.state.get("finished"):
         lifecycle.end(tx, run.record, "completed")
         return
-    if run.runtime.settings.engine:
+    if not run.model_calls:  # Features have taken every step so far, and may take the next.
         return
     # Reserving here saves a transaction. If it cannot be done, the model step says why.
     with contextlib.suppress(Refusal):

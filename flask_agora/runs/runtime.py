@@ -92,10 +92,8 @@ class Runtime:
         """The provider of a model id or object; by default, of ``AGORA_MODEL``."""
         return self.model_override or self.catalog.provider(model)
 
-    def model_of(self, run: Run) -> str | None:
+    def model_of(self, run: Run) -> str:
         """The id of a new run's model. Slow imports happen here, before a lease is running."""
-        if self.settings.engine:
-            return None
         provider = self.provider(run.model or self.declarations.agents[run.agent].model)
         if warm := getattr(provider, "warm", None):
             warm()

@@ -48,6 +48,7 @@ class Submission:
     idempotency_key: str | None = None
     regenerate: bool = False
     calls_model: bool = True
+    """False if a feature will take the run's steps, so that nothing is reserved for them."""
     parts: list[Part] = field(default_factory=list)
     """Stored with the text, such as attachments."""
     metadata: Json = field(default_factory=dict)
@@ -103,7 +104,8 @@ def _resent(runtime: Runtime, submission: Submission) -> Run | None:
     with runtime.store.read() as connection:
         found = rows.runs.where(connection, rows.runs.c.idempotency_key == key)
     # Taken once, before any hook has changed the text.
-    digest = submission.input.setdefault("digest", scoped_key(submission.actor, submission.text))
+    digest = threads.text_digest(runtime, submission.actor, submission.text)
+    digest = submission.input.setdefault("digest", digest)
     if found and found[0].input["digest"] != digest:
         raise Refusal(422, "idempotency_mismatch", "That key was used for another message.")
     return found[0] if found else None

@@ -31,6 +31,11 @@ def scoped_key(actor: Actor, key: str) -> str:
     return hashlib.sha256(ascii((actor.tenant, actor.id, key)).encode()).hexdigest()[:32]
 
 
+def text_digest(runtime: Runtime, actor: Actor, text: str) -> str:
+    """Of a message as it was sent. The app's secret keeps a redacted value from being guessed."""
+    return scoped_key(actor, ascii((runtime.app.secret_key, text)))
+
+
 def find(runtime: Runtime, actor: Actor, id: str, *, made_up: bool = False) -> Thread | None:
     with runtime.store.read() as connection:
         thread = rows.threads.get_owned(connection, id, actor.scope)

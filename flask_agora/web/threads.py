@@ -17,7 +17,10 @@ from flask_agora.web.routing import Caller, Routes
 
 routes = Routes()
 
-Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+_TITLE_CHARS = 200
+Title = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=_TITLE_CHARS)
+]
 
 
 class ThreadChanges(Body):
@@ -68,7 +71,11 @@ def change_thread(caller: Caller, id: str, body: ThreadChanges) -> Json:
         agent = sending.choose_agent(runtime, actor, found.agent)
         sending.choose_persona(agent, body.persona)
         runtime.catalog.choose(actor, agent, body.model)
-    return thread_view(threads.update(runtime, found, **body.model_dump(exclude_unset=True)))
+    changes = body.model_dump(exclude_unset=True)
+    if body.title:
+        title = runtime.hooks.pipe("input", actor, found.id, body.title)
+        changes["title"] = title[:_TITLE_CHARS]  # A placeholder may be longer than its value.
+    return thread_view(threads.update(runtime, found, **changes))
 
 
 @routes.delete("/threads/<id>")
@@ -112,5 +119,8 @@ def give_feedback(caller: Caller, id: str, message_id: str, body: Feedback) -> J
     """Rate an answer; a value of null takes the rating back."""
     feedback = body.model_dump(exclude_none=True) if body.value else None
     found = threads.owned(caller.runtime, caller.actor, id)
+    if feedback and body.comment:
+        hooks = caller.runtime.hooks
+        feedback["comment"] = hooks.pipe("input", caller.actor, found.id, body.comment)
     threads.give_feedback(caller.runtime, found, message_id, feedback)
     return {"feedback": feedback}

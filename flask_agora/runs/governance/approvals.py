@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _MOVE = rows.approvals.update_by_id.where(rows.approvals.c.status == sa.bindparam("was"))
 _MAX_RETRY_SECONDS = 3600
 
+EDITED = "A person changed the arguments to"
 _EXECUTED = ("succeeded", "failed", "unknown")
 _WHAT_HAPPENED = {
     "rejected": "It was rejected, and was not run.",
@@ -267,4 +268,4 @@ def _report(approval: Approval, outcome: Outcome) -> str:
 def _edit_notice(approval: Approval) -> str:
     if "proposed" not in approval.details:
         return ""
-    return f"(A person changed the arguments to {json.dumps(approval.arguments)}.)"
+    return f"({EDITED} {json.dumps(approval.arguments)}.)"

@@ -131,14 +131,11 @@ def _why_refused(run: ActiveRun, error: Exception) -> str:
 
 def screened(run: ActiveRun, text: str) -> str:
     """For words that stand in a result's place, and so never pass ``after_tool``."""
-    for hook in run.runtime.hooks["event"]:
-        text = hook(run, text)
-    return text
+    return str(run.runtime.hooks.pipe("event", run, text))
 
 
 def _past_hooks(run: ActiveRun, record: Call, tool: Tool, arguments: object) -> ActiveCall:
-    for hook in run.runtime.hooks["arguments"]:
-        arguments = hook(run, record, tool, arguments)
+    arguments = run.runtime.hooks.pipe("arguments", run, record, tool, arguments)
     # Cleaned as the store would, so that the policy judges what is stored and then run.
     valid = tool.arguments.validate(clean_all(arguments))
     call = ActiveCall(run, record, tool, valid.shown, valid.values)

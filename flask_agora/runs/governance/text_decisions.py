@@ -54,7 +54,7 @@ class TextDecisions:
 
     def send(self, submission: Submission) -> Run | None:
         """The run that was decided, or ``None`` for an ordinary message."""
-        is_bare = submission.calls_model and not (submission.attachments or submission.regenerate)
+        is_bare = not (submission.attachments or submission.regenerate)
         if not (is_bare and submission.thread_id and len(submission.text) <= _MAX_CHARS):
             return None
         text = _plain(submission.text)

@@ -112,7 +112,8 @@ def _was_sent_as(caller: Caller, stored: Message, text: str) -> bool:
         return True
     with caller.runtime.store.read() as connection:
         run = rows.runs.get(connection, stored.run_id or "")
-    return run is not None and run.input.get("digest") == threads.scoped_key(caller.actor, text)
+    digest = threads.text_digest(caller.runtime, caller.actor, text)
+    return run is not None and run.input.get("digest") == digest
 
 
 def _has_missed(body: RunInput, turn: list[Message]) -> bool:
