@@ -16,7 +16,7 @@ function put(id, html) {
   const old = byId(id);
   const fresh = parse(html).firstElementChild;
   // A draft always starts over, since its text is sent again on each connection.
-  if (old?.dataset.revision === fresh.dataset.revision && !old.dataset.written) return;
+  if (old?.dataset.revision === fresh.dataset.revision && !old.tail) return;
   const focused = old?.contains(document.activeElement) && document.activeElement.id;
   if (old?.querySelector(".step[open]")) fresh.querySelector(".step")?.setAttribute("open", "");
   if (old) old.replaceWith(fresh);
@@ -37,17 +37,31 @@ function arrange(order) {
   document.title = document.querySelector("h1").textContent;
 }
 
+// A browser lays out the whole of a block whenever it grows, so a long draft is kept in pieces.
+const PIECE_BLOCKS = 32;
+const PIECE_CHARACTERS = 2000;
+const newPiece = () => Object.assign(document.createElement("div"), { className: "piece" });
+
 function write({ id, closed, open, plain }) {
-  const tail = byId(id).querySelector("[data-open]");
-  byId(id).dataset.written = true;
-  if (plain === undefined) {
-    tail.before(parse(closed));
-    tail.replaceChildren(parse(open));
-    return;
+  const item = byId(id);
+  const tail = (item.tail ??= item.querySelector("[data-open]"));
+  if (plain !== undefined) return extend(tail, plain);
+  if (closed) {
+    if ((tail.previousElementSibling?.childElementCount ?? Infinity) >= PIECE_BLOCKS) tail.before(newPiece());
+    tail.previousElementSibling.append(parse(closed));
   }
-  let last = tail;
-  while (last.lastElementChild?.matches("p, ul, ol, li, blockquote, pre, pre > code")) last = last.lastElementChild;
-  last.append(plain);
+  tail.replaceChildren(parse(open));
+}
+
+// A full piece ends with its line, so that no seam shows, unless the line alone would fill one.
+function extend(block, text) {
+  while (block.lastElementChild?.matches("p, ul, ol, li, blockquote, pre, pre > code")) block = block.lastElementChild;
+  const piece = block.lastElementChild?.matches(".piece") ? block.lastElementChild : block;
+  const held = piece.textContent;
+  const lineEnd = text.indexOf("\n") + 1;
+  const full = held.length - (lineEnd ? 0 : held.lastIndexOf("\n")) > PIECE_CHARACTERS;
+  piece.append(full ? text.slice(0, lineEnd) : text);
+  if (full) block.appendChild(newPiece()).append(text.slice(lineEnd));
 }
 
 // The page follows the end of the transcript until the reader scrolls up.

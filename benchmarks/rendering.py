@@ -1,0 +1,105 @@
+"""What a streamed answer costs the chat page, on the server and in Chromium.
+
+    python -m benchmarks.rendering
+
+Each answer arrives in updates of 40 characters, and the page is laid out after every one. The
+long answer is about as long as ``AGORA_MAX_TOKENS`` allows by default. A ratio of 1 is linear.
+"""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from flask_agora import events
+from flask_agora.store.tables.base import encode
+from flask_agora.web.pages.drafts import Drafts
+from tests.pages.browsing import Site
+from tests.support.host import Host
+
+SHORT, LONG, STEP = 6_400, 64_000, 40
+MOST = 2
+"""How many times more a character of the long answer may cost."""
+
+SENTENCE = "Order `1003` **shipped** on Monday, and [the carrier](/track) has had it since. "
+SHAPES = {
+    "mixed": ("", f"## Status\n\n{SENTENCE * 4}\n\n- One item\n- Another\n\n```\nx = 1\n```\n\n"),
+    "paragraph": ("", SENTENCE),
+    "list": ("", f"- {SENTENCE}\n"),
+    "code": ("```python\n", "total = sum(line.price * line.count for line in order.lines)\n"),
+    "table": ("| Order | Item | Total |\n|---|---|--:|\n", "| 1003 | Trail shoes, 42 | 89.00 |\n"),
+}
+
+DRAW = """([draft, updates]) => {
+  put("m-1", draft);
+  for (const update of JSON.parse(updates)) {
+    write(update);
+    scroller.scrollTo(0, scroller.scrollHeight);
+  }
+  return byId("m-1").textContent.length;
+}"""
+
+
+def on_the_server(text: str) -> tuple[float, list[bytes]]:
+    drafts, updates = Drafts(), []
+    drafts.read(events.text_start("1"))
+    started = time.process_time()
+    for start in range(0, len(text), STEP):
+        drafts.read(events.text_content("1", text[start : start + STEP]))
+        updates += map(encode, drafts.take_text())
+    return time.process_time() - started, updates
+
+
+def in_chromium(page, draft: str, updates: list[bytes]) -> float:
+    page.reload()
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+
+    def clock() -> float:
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return next(each["value"] for each in metrics if each["name"] == "ThreadTime")
+
+    started = clock()
+    drawn = page.evaluate(DRAW, [draft, f"[{b','.join(updates).decode()}]"])
+    assert drawn > len(updates) * STEP / 2, "The answer was not drawn."
+    return clock() - started
+
+
+def measure(page, draft: str, shape: str, size: int) -> tuple[float, float, float]:
+    """Milliseconds of CPU on the server, kilobytes sent, and milliseconds of CPU in Chromium."""
+    head, unit = SHAPES[shape]
+    seconds, updates = on_the_server((head + unit * (size // len(unit) + 1))[:size])
+    return seconds * 1e3, sum(map(len, updates)) / 1e3, in_chromium(page, draft, updates) * 1e3
+
+
+def main() -> int:
+    from flask_agora.web.pages.transcript import Item
+
+    worst = 0.0
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        host = Host(Path(folder))
+        with host.app.test_request_context():
+            draft = str(Item("m-1", "draft", {}).render())
+        chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        with Site(host, browser) as site:
+            page = site.open()
+            measure(page, draft, "mixed", SHORT)  # Imports and caches.
+            print(f"| {SHORT:,} and {LONG:,} characters | Server, ms | Sent, kB | Chromium, ms |")
+            print("|---|---|---|---|")
+            for shape in sys.argv[1:] or SHAPES:
+                pairs = zip(*(measure(page, draft, shape, n) for n in (SHORT, LONG)), strict=True)
+                cells = [(short, long, long / short * SHORT / LONG) for short, long in pairs]
+                print(f"| {shape} |", *("{:.0f}, {:.0f} ({:.1f}) |".format(*c) for c in cells))
+                worst = max(worst, *(ratio for *_, ratio in cells))
+        host.close()
+    return int(worst > MOST)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
