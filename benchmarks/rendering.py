@@ -6,7 +6,6 @@ Each answer arrives in updates of 40 characters, and the page is laid out after 
 long answer is about as long as ``AGORA_MAX_TOKENS`` allows by default. A ratio of 1 is linear.
 """
 
-import json
 import os
 import shutil
 import sys

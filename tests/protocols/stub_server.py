@@ -1,7 +1,8 @@
 """A small MCP server that misbehaves on request: `stub_server.py FOLDER [PORT]`.
 
 It appends each call to FOLDER/calls. With FOLDER/stateless it speaks only the 2026 revision, with
-FOLDER/streams it closes each stream before the answer, and it also lists FOLDER/tools.json.
+FOLDER/streams it closes each stream before the answer (or cuts it, if the file says "cut"), and it
+also lists FOLDER/tools.json. FOLDER/refusal.json, a status, a body and headers, answers one call.
 """
 
 import json
@@ -16,7 +17,7 @@ from pathlib import Path
 
 FOLDER = Path(sys.argv[1])
 SESSION = uuid.uuid4().hex
-STREAM = "text/event-stream"
+STREAM = {"Content-Type": "text/event-stream"}
 HELD = {}
 NAMES = ["lookup", "charge", "hang", "crash", "dig_in", "environment", "large"]
 
@@ -49,9 +50,12 @@ def answer(message):
     reply = {"jsonrpc": "2.0", "id": message["id"]}
     if (FOLDER / "stateless").exists() and "_meta" not in params:
         return reply | {"error": {"code": -32022, "message": "Unsupported protocol version"}}
+    if method == "server/discover":
+        return reply | {"result": {"supportedVersions": ["2026-07-28"]}}
     if method == "tools/list":
-        start = int(params.get("cursor", 0))
-        more = {"nextCursor": str(start + 3)} if start + 3 < len(tools()) else {}
+        # The cursor of the second page is empty, which the protocol allows.
+        start = 3 + len(params["cursor"]) if "cursor" in params else 0
+        more = {"nextCursor": "x" * start} if start + 3 < len(tools()) else {}
         return reply | {"result": {"tools": tools()[start : start + 3], **more}}
     if method == "tools/call":
         text = call(params["name"], params["arguments"])
@@ -67,22 +71,35 @@ class Handler(BaseHTTPRequestHandler):
         if self.headers.get("Mcp-Session-Id", SESSION) != SESSION:
             return self.respond(404)
         (FOLDER / "authorization").write_text(self.headers.get("Authorization", ""))
+        with (FOLDER / "methods").open("a") as methods:
+            print(message["method"], file=methods)
         if "id" not in message:
             return self.respond(202)
-        body = json.dumps(answer(message)).encode()
-        if (FOLDER / "streams").exists():
+        if message["method"] == "tools/call" and (refusal := FOLDER / "refusal.json").exists():
+            status, body, headers = json.loads(refusal.read_text())
+            refusal.unlink()
+            return self.respond(status, json.dumps(body).encode(), headers)
+        reply = answer(message)
+        if "error" in reply:
+            return self.respond(400, json.dumps(reply | {"id": None}).encode())
+        body = json.dumps(reply).encode()
+        if (streams := FOLDER / "streams").exists():
             HELD[key := uuid.uuid4().hex] = body
-            return self.respond(200, f"id: {key}\nretry: 1\ndata:\n\n".encode(), STREAM)
+            self.close_connection = streams.read_text() == "cut"
+            promised = {"Content-Length": "999"} if self.close_connection else {}
+            events = f"event: ping\ndata: no JSON\n\nid: {key}\nretry: 1\ndata:\n\n"
+            return self.respond(200, events.encode(), STREAM | promised)
         return self.respond(200, body)
 
     def do_GET(self):
         self.respond(200, b"data: %b\n\n" % HELD.pop(self.headers["Last-Event-ID"]), STREAM)
 
-    def respond(self, status, body=b"", content_type="application/json"):
+    def respond(self, status, body=b"", headers=()):
         self.send_response(status)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Mcp-Session-Id", SESSION)
+        usual = {"Content-Type": "application/json", "Content-Length": str(len(body))}
+        session = {} if (FOLDER / "stateless").exists() else {"Mcp-Session-Id": SESSION}
+        for name, value in (usual | session | dict(headers)).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
 

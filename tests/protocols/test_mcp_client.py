@@ -33,6 +33,14 @@ class Stub:
         path = self.folder / "calls"
         return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
 
+    @property
+    def methods(self):
+        """Of each message that came over HTTP."""
+        return (self.folder / "methods").read_text().split()
+
+    def refuses_a_call(self, status, body=None, **headers):
+        (self.folder / "refusal.json").write_text(json.dumps([status, body, headers]))
+
     def restart(self):
         if self._process:
             self._process.kill()
@@ -56,6 +64,11 @@ def is_gone(pid):
 @pytest.fixture
 def stub(tmp_path):
     return Stub(tmp_path)
+
+
+@pytest.fixture
+def http_stub(tmp_path, start):
+    return Stub(tmp_path, start)
 
 
 @pytest.fixture(params=["stdio", "http"])
@@ -174,6 +187,8 @@ def test_odd_tools_are_fitted_or_left_out_and_never_break_a_turn(stub, importing
         {"name": "x-union", "inputSchema": plain | {"anyOf": [plain]}},
         {"name": "x-invalid", "inputSchema": plain | {"required": 5}},
         {"name": "x-bare"},
+        {"name": "x-task", "inputSchema": plain, "execution": {"taskSupport": "required"}},
+        "x-text",
         {"name": "x-slow", "inputSchema": plain | slow},
         {"name": "x-ref", "inputSchema": plain | {"$ref": "other.json"}},
     )
@@ -190,11 +205,49 @@ def test_a_server_of_the_stateless_revision_alone_works(either_stub, importing, 
     assert use(importing(either_stub), "charge") == "charge done {}"
 
 
-def test_a_stream_that_the_server_closes_early_is_resumed(tmp_path, start, importing, use):
-    stub = Stub(tmp_path, start)
-    (stub.folder / "streams").touch()
-    assert use(importing(stub), "charge") == "charge done {}"
-    assert len(stub.calls) == 1
+def test_a_server_that_is_upgraded_to_the_stateless_revision_works(stub, importing, use):
+    host = importing(stub)
+    use(host, "lookup")
+    (stub.folder / "stateless").touch()
+    assert use(host, "charge") == "charge done {}"
+
+
+@pytest.mark.parametrize("stateless", [False, True])
+def test_a_call_that_times_out_is_cancelled_as_its_revision_says(
+    http_stub, importing, use, stateless
+):
+    if stateless:
+        (http_stub.folder / "stateless").touch()
+    use(importing(http_stub, timeout=0.2), "hang")
+    assert ("notifications/cancelled" in http_stub.methods) != stateless
+
+
+@pytest.mark.parametrize("how", ["closed", "cut"])
+def test_a_stream_that_ends_early_is_resumed(http_stub, importing, use, how):
+    (http_stub.folder / "streams").write_text(how)
+    assert use(importing(http_stub), "charge") == "charge done {}"
+    assert len(http_stub.calls) == 1
+
+
+def test_a_refused_action_is_not_sent_again_and_keeps_the_session(http_stub, importing, use):
+    host = importing(http_stub)
+    http_stub.refuses_a_call(429)
+    assert use(host, "charge").startswith("Not run")
+    error = {"code": -32603, "message": "The card was declined"}
+    http_stub.refuses_a_call(400, {"jsonrpc": "2.0", "id": None, "error": error})
+    assert "declined" in use(host, "charge")
+    assert (http_stub.methods.count("initialize"), http_stub.calls) == (1, [])
+
+
+def test_a_redirect_is_followed_only_within_the_origin(http_stub, importing, use, caplog):
+    host = importing(http_stub)
+    http_stub.refuses_a_call(307, Location="/mcp/")
+    assert use(host, "charge") == "charge done {}"
+    other_name = http_stub.settings["url"].replace("127.0.0.1", "localhost")
+    http_stub.refuses_a_call(307, Location=f"{other_name}?key=a-secret")
+    assert use(host, "charge").startswith("Not run")
+    assert len(http_stub.calls) == 1
+    assert f"moved to {other_name}." in caplog.text
 
 
 def test_headers_from_a_function_are_fresh_for_each_request(tmp_path, start, importing, use):

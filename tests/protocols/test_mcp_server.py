@@ -114,6 +114,13 @@ def test_an_exception_in_a_tool_does_not_reach_the_client(shop):
     assert "secret" not in json.dumps(result)
 
 
+@pytest.mark.parametrize("text", ['{"mean": NaN}', '{"half": "\\ud800"}', "{name}"])
+def test_text_that_is_no_strict_json_is_given_as_text_alone(shop, text):
+    shop.agora.tool(name="raw")(lambda: text)
+    result = use(shop.user(), "raw")
+    assert result == {"content": [{"type": "text", "text": text}], "isError": False}
+
+
 def test_only_the_hosts_tools_of_the_chosen_agent_are_served(make_host):
     host = make_host(AGORA_MCP_SERVER=True, AGORA_GENUI=True, ask=True)
     host.add_refund()
@@ -158,6 +165,10 @@ def test_headers_must_name_a_known_version_and_agree_with_the_body(shop):
     }
     mismatch = rpc(shop.user(), "tools/call", headers=headers, name="whoami", _meta=meta)
     assert (mismatch.status_code, mismatch.json["error"]["code"]) == (400, -32020)
+    headers["Mcp-Name"] = "=?base64?d2hvYW1p?="
+    assert (
+        "result" in rpc(shop.user(), "tools/call", headers=headers, name="whoami", _meta=meta).json
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ The official SDK's client needs an asyncio loop, which cannot share a gevent wor
 import contextlib
 import itertools
 import json
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,8 +20,10 @@ from flask_agora.features.mcp.protocol import (
     IMPLEMENTATION,
     METHOD_NOT_FOUND,
     STATELESS_VERSION,
+    UNSUPPORTED_VERSION,
     VERSION_KEY,
     McpError,
+    Refused,
     RpcError,
     TimedOut,
     Unanswered,
@@ -32,6 +35,7 @@ from flask_agora.features.mcp.stdio import StdioTransport
 from flask_agora.messages import Json
 
 _MAX_PAGES = 1000
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class Client:
@@ -46,14 +50,17 @@ class Client:
         self._connecting = threading.Lock()
 
     def list_tools(self) -> list[Json]:
-        tools: list[Json] = []
-        params: Json = {}
-        for _ in range(_MAX_PAGES):
-            page = self._request("tools/list", params, self._settings.connect_timeout, {})
-            tools += page.get("tools") or []
-            if not page.get("nextCursor"):
-                return tools
-            params = {"cursor": page["nextCursor"]}
+        tools: dict[str, Json] = {}
+        asked: list[Json] = [{}]
+        while len(asked) <= _MAX_PAGES:
+            page = self._request("tools/list", asked[-1], self._settings.connect_timeout, {})
+            listed = (tool for tool in page.get("tools") or () if isinstance(tool, dict))
+            tools |= {str(tool.get("name")): tool for tool in listed}
+            # Only null ends the list, since "" is a cursor too. Some servers then start again.
+            following = {"cursor": page.get("nextCursor")}
+            if following["cursor"] is None or following in asked:
+                return list(tools.values())
+            asked.append(following)
         raise McpError(f"its list of tools has over {_MAX_PAGES} pages")
 
     def call_tool(self, tool: Json, arguments: Json) -> Json:
@@ -71,8 +78,14 @@ class Client:
         connection = self._connect()
         try:
             return connection.request(method, params, timeout, headers)
+        except Refused:
+            raise
         except Unsent:
             self._drop(connection)
+        except RpcError as error:
+            if error.code != UNSUPPORTED_VERSION:
+                raise
+            self._drop(connection)  # Another release of the server has taken its place.
         return self._connect().request(method, params, timeout, headers)
 
     def _connect(self) -> "_Connection":
@@ -124,13 +137,21 @@ class _Connection:
         }
         try:
             self._version = self.request("initialize", offer, timeout, {}).get("protocolVersion")
-        except RpcError:
-            self._version = STATELESS_VERSION
-            self.request("server/discover", {}, timeout, {})
+        except RpcError as error:
+            if not self._is_stateless(timeout):
+                raise McpError(f"it refused the handshake: {error}") from error
             return
         if self._version not in HANDSHAKE_VERSIONS:
             raise McpError(f"it speaks the unknown protocol version {self._version!r}")
         self._send({"method": "notifications/initialized"}, timeout, {})
+
+    def _is_stateless(self, timeout: float) -> bool:
+        self._version = STATELESS_VERSION
+        try:
+            found = self.request("server/discover", {}, timeout, {})
+        except (RpcError, Unsent):
+            return False
+        return STATELESS_VERSION in (found.get("supportedVersions") or ())
 
     def request(self, method: str, params: Json, timeout: float, headers: dict[str, str]) -> Json:
         request_id = next(self._ids)
@@ -140,16 +161,21 @@ class _Connection:
         try:
             answer = self._send(message, timeout, headers) or {}
         except TimedOut:
-            if self._version:
-                cancel = {"method": "notifications/cancelled", "params": {"requestId": request_id}}
-                with contextlib.suppress(McpError):
-                    self._send(cancel, 1, {})
+            self._cancel(request_id)
             raise
         if isinstance(error := answer.get("error"), dict):
             raise RpcError(error.get("code", 0), str(error.get("message")))
         if not isinstance(result := answer.get("result"), dict):
             raise Unanswered("its answer has no result")
         return result
+
+    def _cancel(self, request_id: int) -> None:
+        # Over HTTP, the stateless revision has no such message: closing the response says it.
+        said = self._version == STATELESS_VERSION and isinstance(self.transport, HttpTransport)
+        if self._version and not said:
+            cancel = {"method": "notifications/cancelled", "params": {"requestId": request_id}}
+            with contextlib.suppress(McpError):
+                self._send(cancel, 1, {})
 
     def _send(self, message: Json, timeout: float, headers: dict[str, str]) -> Json | None:
         routing = {"MCP-Protocol-Version": self._version} if self._version else {}
@@ -161,11 +187,11 @@ class _Connection:
 
 def _mirrored(schema: Any, value: Any) -> Iterator[tuple[str, str]]:
     """The arguments that a tool's schema wants repeated in headers, for a gateway to route on."""
-    if not isinstance(schema, dict) or value is None:
+    if not isinstance(schema, dict) or value is None or isinstance(value, list):
         return
     if isinstance(value, dict):
         for name, inner in schema.get("properties", {}).items():
             yield from _mirrored(inner, value.get(name))
-    elif name := schema.get("x-mcp-header"):
+    elif _HEADER_NAME.fullmatch(name := str(schema.get("x-mcp-header", ""))):
         text = value if isinstance(value, str) else json.dumps(value)
         yield f"Mcp-Param-{name}", header_value(text)

@@ -10,8 +10,11 @@ import httpx2
 
 from flask_agora.config.protocols import McpServer
 from flask_agora.features.mcp.protocol import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
     MAX_MESSAGE_BYTES,
     McpError,
+    Refused,
     TimedOut,
     Unanswered,
     Unsent,
@@ -24,6 +27,7 @@ _NEVER_SENT = (
     httpx2.PoolTimeout,
     httpx2.LocalProtocolError,
     httpx2.ProxyError,
+    httpx2.TooManyRedirects,
 )
 
 
@@ -34,7 +38,11 @@ class HttpTransport:
         self._settings = settings
         self._serve = serve
         self._session: dict[str, str] = {}
-        self._http = httpx2.Client(headers={"Accept": "application/json, text/event-stream"})
+        self._http = httpx2.Client(
+            headers={"Accept": "application/json, text/event-stream"},
+            follow_redirects=True,
+            event_hooks={"response": [_check_redirect]},
+        )
         weakref.finalize(self, self._http.close)
 
     def send(self, message: Json, deadline: float, headers: dict[str, str]) -> Json | None:
@@ -44,7 +52,7 @@ class HttpTransport:
             if session := response.headers.get("Mcp-Session-Id"):
                 self._session = {"Mcp-Session-Id": session}
             if not response.is_success:
-                return self._refusal(response, message)
+                return self._refusal(response)
             if not is_request:
                 return None
             if "text/event-stream" in response.headers.get("Content-Type", ""):
@@ -81,20 +89,20 @@ class HttpTransport:
         except httpx2.HTTPError as error:
             raise Unanswered(f"the connection broke ({type(error).__name__})") from error
 
-    def _refusal(self, response: httpx2.Response, message: Json) -> Json:
+    def _refusal(self, response: httpx2.Response) -> Json:
+        """The JSON-RPC error in it. Its id may be null, if the server did not get that far."""
         reason = f"it answered HTTP {response.status_code}"
         if response.is_server_error:
             raise Unanswered(reason)
-        if response.is_redirect:
-            # Following it would hand the configured headers to another address.
-            raise Unsent(f"{reason}: it has moved to {response.headers.get('Location')}")
         # A forgotten session is a 404 by the specification, and a 400 in many servers.
-        if not self._session:
-            with contextlib.suppress(Unanswered):
-                answer = _parse(response.read())
-                if isinstance(answer.get("error"), dict) and answer.get("id") == message.get("id"):
-                    return answer
-        raise Unsent(reason)
+        may_be_forgotten = response.status_code in (400, 404)
+        with contextlib.suppress(Unanswered):
+            match answer := _parse(response.read()):
+                case {"jsonrpc": _, "error": {"code": code}}:
+                    reached_tool = code in (INVALID_PARAMS, INTERNAL_ERROR)
+                    if reached_tool or not (self._session and may_be_forgotten):
+                        return answer
+        raise Unsent(reason) if may_be_forgotten else Refused(reason)
 
     def _follow(
         self, response: httpx2.Response, request_id: int, deadline: float, headers: dict[str, str]
@@ -103,13 +111,14 @@ class HttpTransport:
         last_id, pause = "", 1.0
         with contextlib.ExitStack() as resumed:
             while True:
-                for event in httpx2.EventSource(response, MAX_MESSAGE_BYTES):
+                for event in _events(response):
                     last_id = event.id or last_id
                     pause = pause if event.retry is None else event.retry / 1000
-                    message = _parse(event.data) if event.data.strip() else {}
+                    is_message = event.event == "message" and event.data.strip()
+                    message = _parse(event.data) if is_message else {}
                     if "method" in message:
                         self._answer(message, deadline, headers)
-                    elif message.get("id") == request_id:
+                    elif message.get("id") == request_id or "error" in message:
                         return message
                 if not last_id or time.monotonic() + pause > deadline:
                     raise Unanswered("it closed the stream before it answered")
@@ -125,6 +134,24 @@ class HttpTransport:
         if answer := self._serve(message):
             with contextlib.suppress(McpError):
                 self.send(answer, deadline, headers)
+
+
+def _check_redirect(response: httpx2.Response) -> None:
+    """Only one that keeps the method and the origin is followed: the headers hold credentials."""
+    if not response.has_redirect_location:
+        return
+    here, status = response.url, response.status_code
+    there = here.join(response.headers["Location"])
+    origins = {(url.scheme, url.userinfo, url.netloc) for url in (here, there)}
+    if status not in (307, 308) or len(origins) > 1:
+        shown = there.copy_with(userinfo=b"", query=None, fragment=None)
+        raise Refused(f"it answered HTTP {status}: it has moved to {shown}")
+
+
+def _events(response: httpx2.Response) -> Iterator[httpx2.ServerSentEvent]:
+    """A stream that breaks can be resumed like one that ends."""
+    with contextlib.suppress(httpx2.NetworkError, httpx2.RemoteProtocolError):
+        yield from httpx2.EventSource(response, MAX_MESSAGE_BYTES)
 
 
 class _Bounded(httpx2.SyncByteStream):

@@ -62,7 +62,8 @@ class Source:
     def __init__(self, name: str, settings: McpServer) -> None:
         self.name, self.settings = name, settings
         self.client = Client(settings, self._expire)
-        self._tools: list[Tool] = []
+        self._tools: dict[str, Tool | None] = {}
+        """By what the server said of each, so that a schema is checked only when it changes."""
         self._due = 0.0
         self._listing = threading.Lock()
         self._tried = threading.Event()
@@ -75,7 +76,7 @@ class Source:
 
     def tools(self) -> list[Tool]:
         self._tried.wait(max(self._patience - time.monotonic(), 0))
-        return self._tools
+        return [tool for tool in self._tools.values() if tool]
 
     def _expire(self) -> None:
         self._due = 0.0
@@ -84,7 +85,11 @@ class Source:
         self._due = time.monotonic() + self.settings.refresh
         try:
             wanted = filter(self._is_wanted, clean_all(self.client.list_tools()))
-            self._tools = [tool for listed in wanted if (tool := self._import(listed))]
+            said, known = {json.dumps(listed): listed for listed in wanted}, self._tools
+            self._tools = {
+                key: known[key] if key in known else self._import(listed)
+                for key, listed in said.items()
+            }
         except Exception as error:
             self._due = time.monotonic() + min(RETRY_SECONDS, self.settings.refresh)
             trace = not isinstance(error, McpError)
@@ -101,6 +106,8 @@ class Source:
     def _import(self, listed: Json) -> Tool | None:
         settings = self.settings
         try:
+            if (listed.get("execution") or {}).get("taskSupport") == "required":
+                raise ValueError("it can only be called as a task")
             kind = self._kind(listed)
             return Tool(
                 function=lambda **arguments: self._call(listed, kind, arguments),

@@ -19,6 +19,7 @@ PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
 HEADER_MISMATCH = -32020
 UNSUPPORTED_VERSION = -32022
 
@@ -29,6 +30,10 @@ class McpError(AgoraError):
 
 class Unsent(McpError):
     """The server cannot have acted on the request, so it is safe to send again."""
+
+
+class Refused(Unsent):
+    """The server turned the request down, and a new connection would not change that."""
 
 
 class Unanswered(McpError):
@@ -64,4 +69,8 @@ def header_value(text: str) -> str:
     plain = text.isascii() and text.isprintable() and text == text.strip()
     if plain and not (text.startswith("=?base64?") and text.endswith("?=")):
         return text
+    return wrapped(text)
+
+
+def wrapped(text: str) -> str:
     return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="

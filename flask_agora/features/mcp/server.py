@@ -1,10 +1,11 @@
 """The JSON-RPC side of our MCP server. It keeps no session, so any process can answer."""
 
-import json
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic_core import from_json
 from werkzeug.datastructures import Headers
 
 from flask_agora.features.mcp.protocol import (
@@ -19,8 +20,8 @@ from flask_agora.features.mcp.protocol import (
     UNSUPPORTED_VERSION,
     VERSION_KEY,
     RpcError,
-    header_value,
     reply,
+    wrapped,
 )
 from flask_agora.messages import Json
 
@@ -58,10 +59,9 @@ class Server:
         match method, stateless:
             case "initialize", False:
                 asked = params.get("protocolVersion")
+                agreed = asked if asked in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
                 return {
-                    "protocolVersion": asked
-                    if asked in HANDSHAKE_VERSIONS
-                    else HANDSHAKE_VERSIONS[-1],
+                    "protocolVersion": agreed,
                     "capabilities": _CAPABILITIES,
                     "serverInfo": IMPLEMENTATION,
                 }
@@ -88,10 +88,8 @@ def tool_result(text: str, *, error: bool = False) -> Json:
     """A tool's result. A JSON object is also given as structured content."""
     result: Json = {"content": [{"type": "text", "text": text}], "isError": error}
     if not error and text.startswith("{"):
-        try:
-            result["structuredContent"] = json.loads(text)
-        except ValueError:
-            return result
+        with contextlib.suppress(ValueError):
+            result["structuredContent"] = from_json(text, allow_inf_nan=False)
     return result
 
 
@@ -120,8 +118,8 @@ def _check_version(message: Json, headers: Headers) -> str:
     # A gateway may have admitted the request by its headers, so the body must say the same.
     stated = {"MCP-Protocol-Version": meta[VERSION_KEY], "Mcp-Method": message["method"]}
     if message["method"] == "tools/call":
-        stated["Mcp-Name"] = header_value(str(params.get("name")))
+        stated["Mcp-Name"] = params.get("name")
     for name, value in stated.items():
-        if headers.get(name) != value:
+        if headers.get(name, "") not in (value, wrapped(str(value))):
             raise RpcError(HEADER_MISMATCH, f"The {name} header does not match the body.")
     return version
