@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from ag_ui.core import PROTOCOL_VERSION
 
 from tests.protocols.peers import PeerError, texts
 from tests.support.agui import check_stream, shown
@@ -141,8 +142,8 @@ def test_a_proposal_is_no_interrupt_and_its_outcome_comes_with_the_next_turn(age
     live.user().wait_for(f"/approvals/{approval['id']}", "succeeded")
     said = [text for _, text in agent.run("Thanks").said]
     assert said.count("Thanks") == said.count("Refund me") == 1
-    assert any("Refunded 10" in text for text in said[:-1])
-    assert said[-1] == "Welcome."
+    assert "Refunded 10" in said[-3]
+    assert said[-2:] == ["Thanks", "Welcome."]
 
 
 def test_a_question_is_answered_by_a_resume(make_host, serve, peers, model):
@@ -219,6 +220,22 @@ def test_components_ride_along_as_a2ui_surfaces(make_host, serve, peers, model):
         assert activity["activityType"] == "a2ui-surface"
         [surface] = peers.draw(activity["content"]["a2ui_operations"]).values()
         assert texts(surface) == ["Shipped"]
+
+
+def test_a_surface_goes_with_the_answer_that_is_given_again(make_host, serve, peers, model):
+    host = make_host(AGORA_GENUI=True)
+    model.script([call("show_ui", type="Callout", props={"text": "Shipped"}), "There.", "Plain."])
+    agent = peers.agent(serve(host)).run("Status?")
+    host.user().chat("", threadId=host.rows("threads")[0]["id"], regenerate=True)
+    assert agent.run().said == [("user", "Status?"), ("assistant", "Plain.")]
+
+
+def test_the_stream_declares_its_version_and_what_it_ignored(agent, model):
+    started = agent.run("Hi").events[0]
+    assert (started["protocolVersion"], "metadata" in started) == (PROTOCOL_VERSION, False)
+    started = agent.run("Hi", tools=[{"name": "paint", "description": "Paint."}]).events[0]
+    assert started["metadata"] == {"ignored": ["tools"]}
+    assert model.requests[-1].tools == []
 
 
 def test_a_requester_cannot_approve_by_resume_what_a_manager_must(host, model):

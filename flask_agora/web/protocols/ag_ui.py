@@ -3,8 +3,10 @@
 Only the last message and the resume entries are read. History is the server's.
 """
 
+import functools
 import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from flask import Response
@@ -23,6 +25,8 @@ from flask_agora.web.protocols import resuming
 from flask_agora.web.protocols.ag_ui_events import ClientView
 from flask_agora.web.responses import HEARTBEAT, streamed
 from flask_agora.web.routing import Caller, Routes
+
+log = logging.getLogger(__name__)
 
 routes = Routes(when=lambda settings: settings.ag_ui)
 
@@ -48,6 +52,8 @@ class RunInput(Body):
     messages: list[ClientMessage] = Field(default_factory=list)
     context: list[Json] | None = None
     forwarded_props: Any = None
+    tools: Any = Field(None, description="Not used: the model is offered the app's tools alone.")
+    state: Any = Field(None, description="Not used.")
     resume: list[Resume] | None = Field(None, max_length=200)
 
 
@@ -56,7 +62,7 @@ def ag_ui(caller: Caller, body: RunInput) -> Response:
     """Run a turn, resume one or catch up with a thread, as an AG-UI 1.0 agent."""
     thread = threads.find(caller.runtime, caller.actor, body.thread_id, made_up=True)
     turn = resuming.last_turn(caller, thread)
-    view = ClientView(caller.runtime, body.thread_id)
+    view = ClientView(caller.runtime, body.thread_id, _ignored(body))
     message = body.messages[-1] if body.messages and body.messages[-1].role == "user" else None
     send = _send_of(body, message) if message else None
     repeated = bool(message and send and turn and _is_stored(caller, turn[0], message, body))
@@ -72,10 +78,23 @@ def ag_ui(caller: Caller, body: RunInput) -> Response:
         in_step = thread.active_run_id and applied and all(applied)
         follower = resuming.follow(caller, thread, snapshot=not in_step)
     elif applied:
-        return _decided_for_another(body)
+        return _decided_for_another(body, view)
     else:
         raise Refusal(400, "no_user_message", "The last message must be the user's.")
     return streamed(follower, _frames(follower, view))
+
+
+def _ignored(body: RunInput) -> list[str]:
+    """Stock clients send these unasked, so to refuse them would shut those clients out."""
+    names = [name for name in ("tools", "state") if getattr(body, name)]
+    for name in names:
+        _warn_once(name)
+    return names
+
+
+@functools.cache
+def _warn_once(name: str) -> None:
+    log.warning("An AG-UI client sent `%s`, which /ag-ui does not use.", name)
 
 
 def _send_of(body: RunInput, message: ClientMessage) -> Send:
@@ -141,18 +160,17 @@ def _submit(caller: Caller, body: RunInput, message: ClientMessage, send: Send) 
     return submit(caller, send, key, message.id, made_up_id=True).follower
 
 
-def _decided_for_another(body: RunInput) -> Response:
+def _decided_for_another(body: RunInput, view: ClientView) -> Response:
     """An approver may decide here, but not read the requester's run."""
     ids = (body.thread_id, body.run_id)
     both = events.run_started(*ids), events.run_finished(*ids, {"type": "success"})
-    return Response([_frame(event) for event in both], content_type="text/event-stream")
+    return Response(_encoded(both, view), content_type="text/event-stream")
 
 
 def _frames(follower: RunFollower, view: ClientView) -> Iterator[bytes]:
     for batch in follower.batches():
-        frames = [_frame(each) for _, event in batch for each in view.translate(event)]
-        yield b"".join(frames) or HEARTBEAT
+        yield _encoded((event for _, event in batch), view) or HEARTBEAT
 
 
-def _frame(event: Json) -> bytes:
-    return b"data: %b\n\n" % encode(event)
+def _encoded(ours: Iterable[Json], view: ClientView) -> bytes:
+    return b"".join(b"data: %b\n\n" % encode(each) for one in ours for each in view.translate(one))

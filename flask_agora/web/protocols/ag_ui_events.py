@@ -10,6 +10,11 @@ from flask_agora.runs.views import message_views
 from flask_agora.store import rows
 from flask_agora.web.protocols import surfaces
 
+PROTOCOL_VERSION = "1.0"
+
+_SURFACE = "a2ui-surface"
+# Unless told so, the client keeps its surfaces through a snapshot that has none.
+_ALL_SURFACES = {"@ag-ui/client": {"authoritativeActivityTypes": [_SURFACE]}}
 _VERDICT = {
     "type": "object",
     "properties": {
@@ -24,8 +29,12 @@ _VERDICT = {
 
 
 class ClientView:
-    def __init__(self, runtime: Runtime, thread_id: str) -> None:
+    def __init__(self, runtime: Runtime, thread_id: str, ignored: list[str]) -> None:
+        """``ignored`` names the fields of the request that had no effect."""
         self._runtime, self._thread_id = runtime, thread_id
+        self._opening: Json = {"threadId": thread_id, "protocolVersion": PROTOCOL_VERSION}
+        if ignored:
+            self._opening["metadata"] = {"ignored": ignored}
         self.behind_at: str | None = None
         """The id of the client's new message, if it lacks some that came before that one."""
 
@@ -33,7 +42,9 @@ class ClientView:
         kind = event["type"]
         if kind == "MESSAGES_SNAPSHOT":
             yield self._snapshot(event["messages"])
-        elif kind in ("RUN_STARTED", "RUN_FINISHED"):
+        elif kind == "RUN_STARTED":
+            yield event | self._opening
+        elif kind == "RUN_FINISHED":
             yield _with_verdicts(event) | {"threadId": self._thread_id}
         else:
             yield event
@@ -50,6 +61,8 @@ class ClientView:
         while stored and stored[-1].metadata.get("clientId") != self.behind_at:
             stored.pop()
         if stored:
+            # The client puts what it lacks last, so its new message must go, and come back.
+            yield self._snapshot(message_views(stored[:-1]))
             yield self._snapshot(message_views(stored))
 
     def _snapshot(self, stored: list[Json]) -> Event:
@@ -61,16 +74,13 @@ class ClientView:
             messages.append(message | {"id": client_ids.get(message["id"], message["id"])})
             for id, activity in self._activities(message):
                 messages.append({"id": id, "role": "activity", **activity})
-        return events.snapshot(messages)
+        return events.snapshot(messages) | {"metadata": _ALL_SURFACES}
 
     def _activities(self, carrier: Json) -> Iterator[tuple[str, Json]]:
         for view in carrier.get("metadata", {}).get("ui", ()):
-            root, catalog = (
-                surfaces.of_view(self._runtime, view),
-                self._runtime.settings.a2ui_catalog,
-            )
-            content = {"a2ui_operations": surfaces.create(view["id"], catalog, root)}
-            yield view["id"], {"activityType": "a2ui-surface", "content": content}
+            root = surfaces.of_view(self._runtime, view)
+            operations = surfaces.create(view["id"], self._runtime.settings.a2ui_catalog, root)
+            yield view["id"], {"activityType": _SURFACE, "content": {"a2ui_operations": operations}}
 
 
 def _with_verdicts(event: Event) -> Event:
