@@ -24,10 +24,12 @@ from flask_agora.installation import Installation
 from flask_agora.messages import Json
 from flask_agora.result import Result, View
 from flask_agora.runs import sending, stopping, threads
+from flask_agora.runs.follow import RunFollower
 from flask_agora.runs.governance import decisions, pauses
 from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.runs.views import approval_view
 from flask_agora.store.host_migrations import hide_tables
+from flask_agora.web.protocols.own import own_view
 
 if TYPE_CHECKING:
     from flask_agora.features.data_rights.removal import Removed
@@ -104,17 +106,17 @@ class Agora(Decorators):
         """Like `ask`, but return the run's AG-UI events. The message is sent, or refused, now."""
         with self._runtime() as runtime:
             sent = self._send(runtime, text, actor, thread_id, {}, **options)
+        return _events(runtime, sent.follower)
 
-        def follow() -> Iterator[Event]:
-            with sent.follower:
-                yield {}
-                yield from sent.follower
-            runtime.hub.flush()
+    def follow(self, id: str, *, actor: Actor) -> Iterator[Event]:
+        """The AG-UI events of one of the actor's runs, from its latest start."""
+        with self._runtime() as runtime:
+            run = threads.owned_run(runtime, _plain(actor), id)
+        return _events(runtime, RunFollower(runtime, run).attach())
 
-        events = follow()
-        # Started, so that the follower is closed even if the events are never read.
-        next(events)
-        return events
+    def view(self, view: Callable[..., Any]) -> Callable[..., Any]:
+        """Put a view of the host's behind the checks of ours. It is passed the actor first."""
+        return own_view(view, self._view_decorators)
 
     def upload(self, name: str, data: bytes, *, actor: Actor) -> str:
         """Store a file of this actor's. Returns an id for the ``attachments`` of `ask`."""
@@ -266,6 +268,19 @@ class Agora(Decorators):
             with nullcontext() if has_request_context() else runtime.tasks.settled():
                 yield runtime
             runtime.hub.flush()
+
+
+def _events(runtime: Runtime, follower: RunFollower) -> Iterator[Event]:
+    def follow() -> Iterator[Event]:
+        with follower:
+            yield {}
+            yield from follower
+        runtime.hub.flush()
+
+    events = follow()
+    # Started, so that the follower is closed even if the events are never read.
+    next(events)
+    return events
 
 
 def _plain(actor: Any) -> Actor:
