@@ -65,9 +65,14 @@ def visible(runtime: Runtime, actor: Actor, id: str) -> Approval:
     return approval
 
 
-def pending_for(runtime: Runtime, actor: Actor, after: str, limit: int) -> list[Approval]:
-    """Those that the actor asked for or may decide, oldest first."""
+def pending_for(
+    runtime: Runtime, actor: Actor, after: str, limit: int, *, asked: bool = True
+) -> list[Approval]:
+    """Those that the actor may decide, oldest first; with ``asked``, also those they asked for."""
     column = rows.approvals.c
+    own = column.owner == actor.id
+    if not asked:
+        own &= column.approver.contains(json.dumps(REQUESTER), autoescape=True)
     named = [json.dumps(role, ensure_ascii=False) for role in actor.roles]
     if runtime.identities.governed_by(actor) is not None:
         named.append(json.dumps(REQUESTER))
@@ -75,7 +80,7 @@ def pending_for(runtime: Runtime, actor: Actor, after: str, limit: int) -> list[
     query = (
         rows.approvals.table.select()
         .where(column.tenant == actor.scope["tenant"], column.status == "pending")
-        .where(column.expires_at > time.time(), sa.or_(column.owner == actor.id, *likely))
+        .where(column.expires_at > time.time(), sa.or_(own, *likely))
         .order_by(column.id)
         .limit(limit)
     )
@@ -83,7 +88,9 @@ def pending_for(runtime: Runtime, actor: Actor, after: str, limit: int) -> list[
     while len(found) < limit:
         with runtime.store.read() as connection:
             page = rows.approvals.fetch(connection, query.where(column.id > after))
-        found += [a for a in page if is_requester(actor, a) or may_decide(runtime, actor, a)]
+        found += [
+            a for a in page if (asked and is_requester(actor, a)) or may_decide(runtime, actor, a)
+        ]
         if len(page) < limit:
             break
         after = page[-1].id
