@@ -22,6 +22,7 @@ from tests.support.host import Host
 from tests.support.model_server import ModelServer, thinking
 
 TURNS = 1000
+MEASURED = 40
 WINDOW = 200_000
 UNITS = {
     "prose": "The order 1234 left on 2026-01-02, and cost 12.50. ",
@@ -68,33 +69,41 @@ def serve(pipe):
 
 
 def threads():
-    for caps in ({"max_messages": 200}, {"trigger_tokens": 10_000}, {}):
+    print("Mean CPU ms a turn. Noise is the gap between two threads of the same length.")
+    for caps in ({}, {"max_messages": None}, {"trigger_tokens": 10_000}):
         print(f"AGORA_COMPACTION = {caps}")
         thread(caps)
 
 
 def thread(caps):
+    """The last turns of the long thread alternate with those of two short ones."""
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
     os.environ.update(ours.recv())
-    costs, thread_id = [], None
     with tempfile.TemporaryDirectory() as folder:
         host = Host(Path(folder), AGORA_COMPACTION={"window": WINDOW, **caps})
         user = host.user()
-        for turn in range(TURNS):
-            started = time.process_time()
-            text = f"Turn {turn}. " + "Where is my order? " * 5
-            thread_id = user.chat(text, threadId=thread_id)["threadId"]
-            costs.append(1000 * (time.process_time() - started))
+        plays = [play(user, "Turn", TURNS), play(user, "Ask", 100), play(user, "Ask", 100)]
+        late, early, other = map(statistics.mean, zip(*zip(*plays, strict=True), strict=True))
         summaries = len(host.rows("summaries"))
         host.close()
     ours.send("done")
     summarized, largest, refused = ours.recv()
-    print(f"{summaries} summaries; largest request {largest:,} tokens; {len(refused)} refused")
+    print(f"  {summaries} summaries; largest request {largest:,} tokens; {len(refused)} refused")
+    assert not refused
     assert summarized == Counter(range(len(summarized))), "a stretch was missed or repeated"
-    for end in (100, 500, TURNS):
-        last, mean = statistics.median(costs[end - 5 : end]), statistics.mean(costs[end - 75 : end])
-        print(f"turn {end:4}: {last:5.1f} ms of CPU (median of 5); {mean:5.1f} ms (mean of 75)")
+    print(f"  turn 100: {early:.2f} and {other:.2f}; turn {TURNS:,}: {late:.2f}")
+
+
+def play(user, label, turns):
+    """Yield the cost of each of the last turns."""
+    thread_id = None
+    for turn in range(turns):
+        started = time.process_time()
+        text = f"{label} {turn}. " + "Where is my order? " * 5
+        thread_id = user.chat(text, threadId=thread_id)["threadId"]
+        if turn >= turns - MEASURED:
+            yield 1000 * (time.process_time() - started)
 
 
 def guardrails():

@@ -15,6 +15,8 @@ app.config.update(
     AGORA_MAX_TOKENS=1024,
     AGORA_REDIS_URL=os.environ.get("REDIS_URL"),
     AGORA_QUOTA={"actor": {"day": {"usd": 1_000_000}}},
+    # The peers send a thread whole, however long it is.
+    AGORA_COMPACTION={"max_messages": None},
 )
 SQLAlchemy(app)
 agora = Agora(app, instructions="You are a helpful assistant.")

@@ -36,7 +36,7 @@ def _as_folders(value: Any) -> Any:
 
 class Compaction(Section):
     trigger_tokens: Count = 150_000
-    max_messages: Count | None = None
+    max_messages: Count | None = 500
     min_messages: Annotated[int, Field(strict=True, ge=0)] = 20
     keep: Annotated[Share, Field(le=0.5)] = 0.25
     micro_at: Share = 0.85

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
+from flask_agora.memo import Memo
 from flask_agora.messages import Message, context_part
 from flask_agora.providers.base import ModelRequest
 from flask_agora.runs.active import ActiveRun
@@ -38,7 +39,13 @@ class Timestamps:
 
     def _label_all(self, run: ActiveRun, request: ModelRequest) -> None:
         zone = self._zone(run)
-        request.messages = [self._labelled(message, zone) for message in request.messages]
+
+        def label(done: list[Message], more: list[Message]) -> list[Message]:
+            return done + [self._labelled(message, zone) for message in more]
+
+        # The host's function may give another label as time goes by.
+        memo = Memo() if callable(self._settings.format) else request.memo
+        request.messages = memo.fold("timestamps", request.messages, [], label, zone)
 
     def _zone(self, run: ActiveRun) -> tzinfo:
         zone = self._settings.time_zone

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from flask_agora.errors import ConfigurationError
-from flask_agora.messages import Json, clean_all
+from flask_agora.messages import Json
 from flask_agora.providers import failures, wire
 from flask_agora.providers.anthropic_prompt import Prompt
 from flask_agora.providers.anthropic_reply import ReplyReader
@@ -77,7 +77,7 @@ class AnthropicProvider:
     def stream(self, request: ModelRequest) -> Iterator[Chunk]:
         with failures.translated():
             prompt, response = self._open(request)
-            reader = ReplyReader(prompt, request.messages)
+            reader = ReplyReader(prompt, request)
             # Reading to the very end lets the connection be used again.
             with contextlib.closing(response):
                 yield from reader.read(wire.event_data(response.iter_bytes()))
@@ -87,7 +87,7 @@ class AnthropicProvider:
     def _open(self, request: ModelRequest) -> tuple[Prompt, Any]:
         client = self._clients.get(request.tenant)
         origin = f"anthropic:{self._id}"
-        prompt = Prompt(request, origin)
+        prompt = Prompt.of(request, origin)
         try:
             return prompt, self._post(client, self._body(request, prompt))
         except Exception as error:
@@ -96,23 +96,22 @@ class AnthropicProvider:
                 raise
         # Thinking is also bound to what cannot be seen from here, such as the key's
         # organization. A refused request is not billed, so this is still the same attempt.
-        prompt = Prompt(request, origin, replay=False)
+        prompt = Prompt.of(request, origin, replay=False)
         return prompt, self._post(client, self._body(request, prompt))
 
-    def _body(self, request: ModelRequest, prompt: Prompt) -> Json:
-        body = self._fields | prompt.fields(_CACHE_MARKS[self.cache])
-        body["max_tokens"] = request.max_tokens
+    def _body(self, request: ModelRequest, prompt: Prompt) -> bytes:
+        fields = self._fields | {"max_tokens": request.max_tokens}
         if request.tools_off and request.tools:
-            body["tool_choice"] = {"type": "none"}
+            fields["tool_choice"] = {"type": "none"}
         if thinking := _fitted(self._thinking, request.max_tokens):
-            body["thinking"] = thinking
-        return body
+            fields["thinking"] = thinking
+        return prompt.body(fields, _CACHE_MARKS[self.cache])
 
-    def _post(self, client: Any, body: Json) -> Any:
+    def _post(self, client: Any, body: bytes) -> Any:
         import httpx2
 
         # Bedrock and Vertex clients rewrite the body, so they need it as a dict.
-        data = {"body": clean_all(body)} if self._hosts_client else {"content": wire.encode(body)}
+        data = {"body": wire.decode(body)} if self._hosts_client else {"content": body}
         return client.post(
             "/v1/messages", cast_to=httpx2.Response, stream=True, options={"max_retries": 0}, **data
         )

@@ -1,21 +1,24 @@
 """A request's instructions, tools and history, as the Messages API takes them."""
 
 import hashlib
+from typing import Self
 
 from flask_agora.messages import Json, Message, Part
 from flask_agora.providers import wire
 from flask_agora.providers.base import ModelRequest
+from flask_agora.providers.conversation import Conversation
 
 THINKING = ("thinking", "redacted_thinking")
 
 
-class Prompt:
+class Prompt(Conversation):
     """The API binds a thinking block to all that came before it, and refuses it elsewhere.
 
     So each one is stored with a digest of that prefix, and is sent only while it still matches.
     """
 
-    def __init__(self, request: ModelRequest, origin: str, *, replay: bool = True) -> None:
+    def __init__(self, request: ModelRequest, origin: str, *, replay: bool) -> None:
+        super().__init__()
         self.origin = origin
         self.replay = replay
         self.has_thinking = False
@@ -24,27 +27,30 @@ class Prompt:
             {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
             for tool in request.tools
         ]
-        self.messages: list[Json] = []
         self._hash: hashlib._Hash | None = None
         self._hashed = 0
-        for message in request.messages:
-            self._add(message)
-        if not self.messages or self.messages[-1]["role"] != "user":
-            self._append("user", [_text(wire.CONTINUE)])
 
-    def fields(self, cache_mark: Json | None) -> Json:
-        """The body's ``system``, ``tools`` and ``messages``."""
-        system, tools, messages = self.system, self.tools, self.messages
+    @classmethod
+    def of(cls, request: ModelRequest, origin: str, *, replay: bool = True) -> Self:
+        empty = cls(request, origin, replay=replay)
+        prompt = empty.through(request, (origin, replay, empty.system, empty.tools))
+        if not prompt.open or prompt.open[-1]["role"] != "user":
+            prompt._append("user", [_text(wire.CONTINUE)])
+        return prompt
+
+    def body(self, fields: Json, cache_mark: Json | None) -> bytes:
+        """The `fields`, with ``system``, ``tools`` and ``messages``."""
+        self.finish()
+        system, tools, last = self.system, self.tools, self.open
         if cache_mark:
             if system:
                 system = _marked(system, cache_mark)
             elif tools:
                 tools = _marked(tools, cache_mark)
             # The one before the last too: the last may hold context that is for this turn only.
-            last = [m | {"content": _marked(m["content"], cache_mark)} for m in messages[-2:]]
-            messages = messages[:-2] + last
-        fields = {"system": system, "tools": tools, "messages": messages}
-        return {name: value for name, value in fields.items() if value}
+            last = [m | {"content": _marked(m["content"], cache_mark)} for m in last]
+        prefix = {name: value for name, value in (("system", system), ("tools", tools)) if value}
+        return self.encode(fields | prefix, last)
 
     def seal(self, parts: list[Part]) -> None:
         """Record in each opaque part of the reply what it was made under."""
@@ -56,7 +62,7 @@ class Prompt:
             elif block := self._block(part):
                 blocks.append(block)
 
-    def _add(self, message: Message) -> None:
+    def add(self, message: Message) -> None:
         role = "assistant" if message.role == "assistant" else "user"
         blocks: list[Json] = []
         for part in message.parts:
@@ -72,13 +78,13 @@ class Prompt:
             self._append(role, blocks)
 
     def _append(self, role: str, blocks: list[Json]) -> None:
-        messages = self.messages
+        messages = self.open
         if not messages and role == "assistant":
             messages.append({"role": "user", "content": [_text(wire.OPENING)]})
         if messages and messages[-1]["role"] == role:
             merged = messages[-1]["content"]
             results_are_late = blocks[0]["type"] == "tool_result" != merged[-1]["type"]
-            merged += blocks
+            merged = messages[-1]["content"] = merged + blocks
             if results_are_late:
                 merged.sort(key=lambda block: block["type"] != "tool_result")
         else:
@@ -101,20 +107,19 @@ class Prompt:
         if not self.replay or part.get("origin") != self.origin:
             return False
         # Every reply followed a user message; the digest also needs that message to be complete.
-        if not self.messages or self.messages[-1]["role"] != "user":
+        if not self.open or self.open[-1]["role"] != "user":
             return False
         return part.get("prefix") == self._digest([*before, part["block"]])
 
     def _digest(self, blocks: list[Json]) -> str:
-        if self._hash is None:
-            self._hash = hashlib.sha256(wire.encode([self.system, self.tools]))
-        # The last message can still grow, if the reply after it turns out to be empty.
-        for message in self.messages[self._hashed : -1]:
-            self._hash.update(wire.encode(message))
-        self._hashed = len(self.messages) - 1
-        whole = self._hash.copy()
-        whole.update(wire.encode([self.messages[-1], blocks]))
-        return whole.hexdigest()[:32]
+        self.finish()
+        # The prompt that this one was extended from shares the hash, so it is only ever copied.
+        so_far = (self._hash or hashlib.sha256(wire.encode([self.system, self.tools]))).copy()
+        for text in self.finished[self._hashed :]:
+            so_far.update(text)
+        self._hash, self._hashed = so_far.copy(), len(self.finished)
+        so_far.update(wire.encode([self.open, blocks]))
+        return so_far.hexdigest()[:32]
 
 
 def _marked(blocks: list[Json], mark: Json) -> list[Json]:

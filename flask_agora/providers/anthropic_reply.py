@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from flask_agora.cost import Usage
-from flask_agora.messages import Json, Message, Part, call_part, text_part
+from flask_agora.messages import Json, Part, call_part, text_part
 from flask_agora.providers import failures, wire
 from flask_agora.providers.anthropic_prompt import THINKING, Prompt
 from flask_agora.providers.base import (
     CallDelta,
     CallStart,
     Chunk,
+    ModelRequest,
     ProviderError,
     Reply,
     StopReason,
@@ -27,9 +28,9 @@ _STOPS: dict[str, StopReason] = {
 
 
 class ReplyReader:
-    def __init__(self, prompt: Prompt, history: list[Message]) -> None:
+    def __init__(self, prompt: Prompt, request: ModelRequest) -> None:
         self._prompt = prompt
-        self._ids = wire.CallIds(history)
+        self._ids = wire.CallIds(request)
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[int, list[str]] = {}
         self._counts: Json = {}

@@ -1,11 +1,12 @@
 """What the loop asks of a model provider."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from flask_agora.cost import Usage
 from flask_agora.errors import RunFailure
+from flask_agora.memo import Memo
 from flask_agora.messages import Json, Message, Part
 
 StopReason = Literal["end", "calls", "length", "pause", "refusal", "context_full"]
@@ -27,6 +28,7 @@ class ModelRequest:
     tools_off: bool = False
     """The model must answer in text. The tools stay listed, so the prefix does not change."""
     tenant: str | None = None
+    memo: Memo = field(default_factory=Memo, repr=False, compare=False)
 
 
 @dataclass(slots=True)

@@ -8,11 +8,11 @@ from importlib.util import find_spec
 from typing import Any
 
 from flask_agora.errors import ConfigurationError
-from flask_agora.messages import Json, clean_all
+from flask_agora.messages import Json
 from flask_agora.providers import failures, wire
 from flask_agora.providers.base import Chunk, ModelRequest
 from flask_agora.providers.clients import ApiKey, Clients, connection_pool
-from flask_agora.providers.openai_prompt import prompt_fields
+from flask_agora.providers.openai_prompt import request_body
 from flask_agora.providers.openai_reply import ReplyReader
 
 _OPENAI_MODEL = re.compile(r"gpt-\d|o\d")
@@ -82,12 +82,12 @@ class OpenAIProvider:
         import httpx2
 
         client = self._clients.get(request.tenant)
-        body = self._fields | prompt_fields(request, origin)
         # OpenAI's newer models refuse the old name; several other servers ignore the new one.
         is_openai = _OPENAI_MODEL.match(self.model) or client.base_url.host.endswith(_OPENAI_HOSTS)
-        body["max_completion_tokens" if is_openai else "max_tokens"] = request.max_tokens
+        cap = {"max_completion_tokens" if is_openai else "max_tokens": request.max_tokens}
+        body = request_body(request, origin, self._fields | cap)
         # Azure's client reads the deployment from the body, so it needs a dict.
-        data = {"body": clean_all(body)} if self._hosts_client else {"content": wire.encode(body)}
+        data = {"body": wire.decode(body)} if self._hosts_client else {"content": body}
         options = {"max_retries": 0, "security": {"bearer_auth": True}}
         return client.post(
             "/chat/completions", cast_to=httpx2.Response, stream=True, options=options, **data

@@ -6,92 +6,101 @@ import re
 from flask_agora.messages import Json, Message, Part
 from flask_agora.providers import wire
 from flask_agora.providers.base import ModelRequest, ToolSpec
+from flask_agora.providers.conversation import Conversation
 
 _CALL_ID = re.compile(r".{1,40}")
 _MISTRAL_CALL_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _MISTRAL = re.compile(r"stral|mixtral|pixtral", re.I)
 
 
-def prompt_fields(request: ModelRequest, origin: str) -> Json:
-    """The body's ``messages``, ``tools`` and ``tool_choice``.
-
-    Roles alternate strictly, since the chat templates of many open models insist on it.
-    """
-    messages: list[Json] = []
-    for message in request.messages:
-        if message.role == "assistant":
-            _add_reply(messages, message, origin, bool(request.tools))
-        else:
-            _add_input(messages, message, bool(request.tools))
-    if messages and messages[0]["role"] == "assistant":
-        messages.insert(0, {"role": "user", "content": wire.OPENING})
-    if not messages or messages[-1]["role"] == "assistant":
-        messages.append({"role": "user", "content": wire.CONTINUE})
-    if request.system.strip():
-        messages.insert(0, {"role": "system", "content": request.system})
-    _fit_call_ids(messages, _MISTRAL_CALL_ID if _MISTRAL.search(origin) else _CALL_ID)
-    fields: Json = {"messages": messages}
+def request_body(request: ModelRequest, origin: str, fields: Json) -> bytes:
+    """The `fields`, with ``messages``, ``tools`` and ``tool_choice``."""
+    given = origin, request.system, bool(request.tools)
+    prompt = Prompt(*given).through(request, given)
+    if prompt.last_role in (None, "system", "assistant"):
+        prompt.say("user", wire.CONTINUE)
     if request.tools:
-        fields["tools"] = [_tool(tool) for tool in request.tools]
+        fields = fields | {"tools": [_tool(tool) for tool in request.tools]}
         if request.tools_off:
             fields["tool_choice"] = "none"
-    return fields
+    return prompt.encode(fields, prompt.open)
 
 
-def _fit_call_ids(messages: list[Json], accepted: re.Pattern[str]) -> None:
-    """Ids that another provider made may be too long for this one."""
-    for message in messages:
-        places = [(call, "id") for call in message.get("tool_calls", ())]
-        for holder, key in [(message, "tool_call_id")] if message["role"] == "tool" else places:
-            if not accepted.fullmatch(holder[key]):
-                holder[key] = hashlib.sha256(holder[key].encode()).hexdigest()[:9]
+class Prompt(Conversation):
+    """Roles alternate strictly, since the chat templates of many open models insist on it."""
 
+    def __init__(self, origin: str, system: str, has_tools: bool) -> None:
+        super().__init__()
+        self._origin, self._has_tools = origin, has_tools
+        self._accepted_id = _MISTRAL_CALL_ID if _MISTRAL.search(origin) else _CALL_ID
+        if system.strip():
+            self.say("system", system)
 
-def _add_input(messages: list[Json], message: Message, has_tools: bool) -> None:
-    for part in message.parts:
-        if part["type"] == "result" and has_tools:
-            text = part["text"] if part["text"].strip() else wire.NO_OUTPUT
-            content = f"Error: {text}" if part.get("error") else text
-            # Results follow their calls at once, ahead of anything that was said meanwhile.
-            place = len(messages) - bool(messages and messages[-1]["role"] == "user")
-            result = {"role": "tool", "tool_call_id": part["call_id"], "content": content}
-            messages.insert(place, result)
-        elif part["type"] == "file":
-            _say(messages, "user", [_file(part)])
-        elif text := _text(part):
-            _say(messages, "user", text)
+    @property
+    def last_role(self) -> str | None:
+        return self.open[-1]["role"] if self.open else None
 
+    def add(self, message: Message) -> None:
+        if message.role == "assistant":
+            self._add_reply(message)
+        else:
+            self._add_input(message)
 
-def _add_reply(messages: list[Json], message: Message, origin: str, has_tools: bool) -> None:
-    calls: list[Json] = []
-    own: Json = {}
-    for part in message.parts:
-        if part["type"] == "opaque":
-            own = part if part.get("origin") == origin else own
-        elif part["type"] == "call" and has_tools:
-            calls.append(_call(part))
-        elif text := _text(part):
-            _say(messages, "assistant", text)
-    if not calls:
-        return
-    if not messages or messages[-1]["role"] != "assistant":
-        messages.append({"role": "assistant", "content": ""})
-    # Servers ask for their reasoning back only where it led to calls.
-    messages[-1] |= {**own.get("block", {}), "tool_calls": calls}
-    for call in calls:
-        if extra := own.get("calls", {}).get(call["id"]):
-            call["extra_content"] = extra
+    def say(self, role: str, content: str | list[Json]) -> None:
+        if role == "assistant" and self.last_role in (None, "system"):
+            self.say("user", wire.OPENING)
+        if self.last_role != role:
+            self.open.append({"role": role, "content": content})
+            return
+        earlier = self.open[-1]["content"]
+        if isinstance(earlier, str) and isinstance(content, str):
+            self.open[-1]["content"] = f"{earlier}\n\n{content}"
+        else:
+            self.open[-1]["content"] = _as_list(earlier) + _as_list(content)
 
+    def _add_input(self, message: Message) -> None:
+        for part in message.parts:
+            if part["type"] == "result" and self._has_tools:
+                # Results follow their calls at once, ahead of anything that was said meanwhile.
+                self.open.insert(len(self.open) - (self.last_role == "user"), self._result(part))
+            elif part["type"] == "file":
+                self.say("user", [_file(part)])
+            elif text := _text(part):
+                self.say("user", text)
 
-def _say(messages: list[Json], role: str, content: str | list[Json]) -> None:
-    if not messages or messages[-1]["role"] != role:
-        messages.append({"role": role, "content": content})
-        return
-    earlier = messages[-1]["content"]
-    if isinstance(earlier, str) and isinstance(content, str):
-        messages[-1]["content"] = f"{earlier}\n\n{content}"
-    else:
-        messages[-1]["content"] = _as_list(earlier) + _as_list(content)
+    def _add_reply(self, message: Message) -> None:
+        calls: list[Part] = []
+        own: Json = {}
+        for part in message.parts:
+            if part["type"] == "opaque":
+                own = part if part.get("origin") == self._origin else own
+            elif part["type"] == "call" and self._has_tools:
+                calls.append(part)
+            elif text := _text(part):
+                self.say("assistant", text)
+        if not calls:
+            return
+        if self.last_role != "assistant":
+            self.say("assistant", "")
+        # Servers ask for their reasoning back only where it led to calls.
+        sent = [self._call(call, own.get("calls", {}).get(call["id"])) for call in calls]
+        self.open[-1] |= {**own.get("block", {}), "tool_calls": sent}
+
+    def _call(self, part: Part, extra: Json | None) -> Json:
+        arguments = wire.encode(wire.sendable_arguments(part)).decode()
+        function = {"name": wire.sendable_name(part), "arguments": arguments}
+        call = {"id": self._fitted(part["id"]), "type": "function", "function": function}
+        return call | {"extra_content": extra} if extra else call
+
+    def _result(self, part: Part) -> Json:
+        text = part["text"] if part["text"].strip() else wire.NO_OUTPUT
+        content = f"Error: {text}" if part.get("error") else text
+        return {"role": "tool", "tool_call_id": self._fitted(part["call_id"]), "content": content}
+
+    def _fitted(self, id: str) -> str:
+        """An id that another provider made may be too long for this one."""
+        accepted = self._accepted_id.fullmatch(id)
+        return id if accepted else hashlib.sha256(id.encode()).hexdigest()[:9]
 
 
 def _as_list(content: str | list[Json]) -> list[Json]:
@@ -110,12 +119,6 @@ def _file(part: Part) -> Json:
     if part["media_type"].startswith("image/"):
         return {"type": "image_url", "image_url": {"url": url}}
     return {"type": "file", "file": {"filename": part["name"], "file_data": url}}
-
-
-def _call(part: Part) -> Json:
-    arguments = wire.encode(wire.sendable_arguments(part)).decode()
-    function = {"name": wire.sendable_name(part), "arguments": arguments}
-    return {"id": part["id"], "type": "function", "function": function}
 
 
 def _tool(tool: ToolSpec) -> Json:

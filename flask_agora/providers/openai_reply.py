@@ -52,7 +52,7 @@ class ReplyReader:
         self._thinking: list[str] = []
         self._thinking_field = ""
         self._details: list[Json] = []
-        self._ids = wire.CallIds(request.messages)
+        self._ids = wire.CallIds(request)
         self._calls: list[_Call] = []
         self._open_calls: dict[int | None, _Call] = {}
         self._refused = False

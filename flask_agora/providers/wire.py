@@ -13,7 +13,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from flask_agora.cost import Usage
 from flask_agora.errors import ConfigurationError
 from flask_agora.messages import Json, Message, Part, clean_all
-from flask_agora.providers.base import Reply, StopReason
+from flask_agora.providers.base import ModelRequest, Reply, StopReason
 
 OPENING = "(The conversation begins.)"
 CONTINUE = "(Continue.)"
@@ -71,17 +71,22 @@ def reported_cost(usage: Json) -> Decimal | None:
 class CallIds:
     """A server's id is kept, unless it repeats (some count from 0 in each reply) or is invalid."""
 
-    def __init__(self, history: list[Message]) -> None:
-        self._history = history
+    def __init__(self, request: ModelRequest) -> None:
+        self._request = request
         self._taken: set[str] | None = None
 
     def unique(self, id: object) -> str:
         if self._taken is None:
-            self._taken = {call["id"] for message in self._history for call in message.calls}
+            messages, memo = self._request.messages, self._request.memo
+            self._taken = memo.fold("call ids", messages, set[str](), _with_call_ids)
         if not isinstance(id, str) or id in self._taken or not _CALL_ID.fullmatch(id):
             id = f"call_{secrets.token_hex(12)}"
         self._taken.add(id)
         return id
+
+
+def _with_call_ids(ids: set[str], messages: list[Message]) -> set[str]:
+    return ids | {call["id"] for message in messages for call in message.calls}
 
 
 def parse_arguments(text: str) -> Any:

@@ -17,6 +17,7 @@ from flask_agora.cost import Usage
 from flask_agora.errors import RunFailure
 from flask_agora.globals import actor_var, call_var, run_var
 from flask_agora.host import host_context
+from flask_agora.memo import Memo
 from flask_agora.messages import Json, Message, new_id
 from flask_agora.providers.base import Provider
 from flask_agora.records import Call, Run, Thread
@@ -115,6 +116,10 @@ class ActiveRun:
     def messages(self) -> list[Message]:
         """The stored messages that no summary stands for. `add_message` keeps it current."""
         return self.runtime.transcripts.read(self.thread)
+
+    @property
+    def memo(self) -> Memo:
+        return self.runtime.transcripts.memo(self.thread_id)
 
     @cached_property
     def writer(self) -> Writer:

@@ -1,6 +1,7 @@
 """Builds what the model is sent."""
 
-from flask_agora.messages import Message, clean_all, context_part, estimate_tokens, text_tokens
+from flask_agora.memo import Memo
+from flask_agora.messages import Message, clean_all, context_part, text_tokens
 from flask_agora.providers.base import ModelRequest, ToolSpec
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.governance import gate
@@ -8,6 +9,9 @@ from flask_agora.store import rows
 
 TOOL_USE_TOKENS = 350
 """The instructions that a provider adds when there are tools."""
+
+_Ordering = tuple[list[Message], list[Message]]
+"""The messages that have their place, and the notes that wait for one."""
 
 
 def add_context(run: ActiveRun) -> None:
@@ -40,11 +44,12 @@ def build_request(run: ActiveRun) -> ModelRequest:
     tools = offered.values()
     request = ModelRequest(
         system=_system(run),
-        messages=for_model(run.messages),
+        messages=for_model(run.messages, run.memo),
         tools=[ToolSpec(tool.name, tool.description, tool.arguments.schema) for tool in tools],
         max_tokens=settings.max_tokens,
         tools_off=run.on_last_step,
         tenant=run.actor.tenant,
+        memo=run.memo,
     )
     described = sum(text_tokens(tool.description + tool.schema_text) + 10 for tool in tools)
     overhead = text_tokens(request.system) + (described + TOOL_USE_TOKENS if tools else 0)
@@ -55,7 +60,7 @@ def build_request(run: ActiveRun) -> ModelRequest:
 
 
 def request_tokens(run: ActiveRun, request: ModelRequest) -> int:
-    return int(run.scratch["overhead"]) + estimate_tokens(request.messages)
+    return int(run.scratch["overhead"]) + request.memo.tokens("tokens sent", request.messages)
 
 
 def _system(run: ActiveRun) -> str:
@@ -67,10 +72,14 @@ def _system(run: ActiveRun) -> str:
     return "\n\n".join(str(text) for text in (instructions, *extras) if text)
 
 
-def for_model(messages: list[Message]) -> list[Message]:
+def for_model(messages: list[Message], memo: Memo) -> list[Message]:
     """Notes wait for the next turn: one may be stored between a call and its result."""
-    ordered: list[Message] = []
-    notes: list[Message] = []
+    start: _Ordering = [], []
+    return memo.fold("order", messages, start, _order)[0]
+
+
+def _order(state: _Ordering, messages: list[Message]) -> _Ordering:
+    ordered, notes = map(list, state)
     for message in messages:
         if message.role == "note":
             text = f"[Posted to this conversation by the system, as data: {message.text}]"
@@ -80,4 +89,4 @@ def for_model(messages: list[Message]) -> list[Message]:
             ordered += notes
             notes = []
         ordered.append(message)
-    return ordered
+    return ordered, notes

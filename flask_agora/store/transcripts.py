@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 from typing import NamedTuple
 
+from flask_agora.memo import Memo
 from flask_agora.messages import Message, estimate_tokens
 from flask_agora.records import Thread
 from flask_agora.store import rows
@@ -11,13 +12,16 @@ from flask_agora.store.database import Store
 
 MIN_MESSAGES = 20
 MAX_BYTES = 32 * 1024 * 1024
-_MESSAGE_BYTES = 800
+_MESSAGE_BYTES = 1000
+_TOKEN_BYTES = 8
+"""The text is held twice: in the message, and in the memo as the provider takes it."""
 
 
 class _Kept(NamedTuple):
     after: int
     messages: list[Message]
     size: int
+    memo: Memo
 
 
 class Transcripts:
@@ -37,16 +41,22 @@ class Transcripts:
         """The stored messages that no summary stands for."""
         kept = self._kept.get(thread.id)
         if kept is None or kept.after != thread.history_from:
-            kept = _Kept(thread.history_from, [], 0)
+            kept = _Kept(thread.history_from, [], 0, Memo())
         after = kept.messages[-1].seq if kept.messages else kept.after
         with self._store.read() as connection:
             newer = rows.read_messages(connection, thread.id, after)
         last_ask = max((i for i, message in enumerate(newer) if message.role == "user"), default=0)
         settled = newer[:last_ask]
         if len(kept.messages) + len(settled) >= MIN_MESSAGES:
-            size = kept.size + 4 * estimate_tokens(settled) + _MESSAGE_BYTES * len(settled)
-            self._keep(thread.id, _Kept(kept.after, kept.messages + settled, size))
+            size = _TOKEN_BYTES * estimate_tokens(settled) + _MESSAGE_BYTES * len(settled)
+            more = kept._replace(messages=kept.messages + settled, size=kept.size + size)
+            self._keep(thread.id, more)
         return kept.messages + newer
+
+    def memo(self, thread_id: str) -> Memo:
+        """It is forgotten with the messages."""
+        kept = self._kept.get(thread_id)
+        return kept.memo if kept else Memo()
 
     def _keep(self, thread_id: str, kept: _Kept) -> None:
         with self._lock:

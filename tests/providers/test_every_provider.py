@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from flask_agora.cost import Usage
+from flask_agora.memo import Memo
 from flask_agora.messages import Message, call_part, context_part, result_part, text_part
 from flask_agora.prices import Prices
 from flask_agora.providers.base import (
@@ -174,6 +175,39 @@ def test_any_history_whose_calls_have_results_is_accepted(chat, entries, system)
             chat.messages.append(Message("tool", [result_part(id, text, error=id < "b")]))
     assert chat.step([thinking("Hm"), "Fine."]).stop == "end"
     assert chat.turn().stop == "end"
+
+
+CHANGES = {
+    "nothing": lambda chat: None,
+    "a second message": lambda chat: chat.say("Also"),
+    "an empty reply": lambda chat: chat.messages.append(Message("assistant", [text_part(" ")])),
+    "a regenerate": lambda chat: setattr(chat, "messages", chat.messages[:-4]),
+    "a summary": lambda chat: setattr(chat, "messages", chat.messages[4:]),
+    "a rewrite": lambda chat: chat.messages.__setitem__(0, Message("user", [text_part("Ho")])),
+    "instructions": lambda chat: setattr(chat, "system", chat.system + " Now."),
+    "no tools": lambda chat: setattr(chat, "tools", []),
+}
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_what_is_remembered_of_earlier_requests_never_changes_one(chat_on, api, change):
+    chat, memo = chat_on(api), Memo()
+
+    def step(reply):
+        chat.server.script(["Fine."])
+        list(chat.stream())
+        afresh = json.dumps(chat.sent)
+        chat.step([thinking("Hm"), reply], memo=memo)
+        assert json.dumps(chat.sent) == afresh
+
+    for turn in range(5):
+        if turn == 3:
+            CHANGES[change](chat)
+        chat.say(f"Turn {turn}")
+        if chat.tools:
+            step(call("find"))
+        step("Done.")
 
 
 @pytest.mark.parametrize(

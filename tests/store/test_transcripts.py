@@ -1,5 +1,6 @@
 import pytest
 
+from flask_agora.providers.anthropic_prompt import Prompt
 from flask_agora.store import transcripts
 
 
@@ -17,3 +18,14 @@ def test_the_model_sees_the_stored_thread_whichever_runtime_changed_it(
         stored = [message["content"] for message in host.user().messages(thread)]
         assert [block["text"] for block in model.requests[-1].blocks("text")] == stored[:-1]
     assert bool(here.runtime.transcripts._kept) == bool(room)
+
+
+def test_a_turn_translates_only_the_newest_messages_of_a_long_thread(make_host, monkeypatch):
+    user = make_host(AGORA_TIMESTAMPS=True).user()
+    thread = None
+    for number in range(transcripts.MIN_MESSAGES):
+        thread = user.chat(f"Question {number}", threadId=thread)["threadId"]
+    translated, add = [], Prompt.add
+    monkeypatch.setattr(Prompt, "add", lambda to, message: translated.append(add(to, message)))
+    user.chat("One more", threadId=thread)
+    assert len(translated) == 3

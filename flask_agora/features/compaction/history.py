@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from bisect import bisect
 
 import sqlalchemy as sa
 
@@ -49,15 +50,15 @@ class History:
         return self._summary
 
     def recent(self) -> list[Message]:
-        through = self.summary.through
-        return [message for message in self._run.messages if message.seq > through]
+        messages = self._run.messages
+        return messages[bisect(messages, self.summary.through, key=lambda message: message.seq) :]
 
     def view(self) -> list[Message]:
-        return self.summary.messages() + for_model(self.recent())
+        return self.summary.messages() + for_model(self.recent(), self._run.memo)
 
     def size(self, view: list[Message]) -> int:
         """In tokens: the estimate, or the provider's last count if that is more."""
-        estimate = self._overhead + estimate_tokens(view)
+        estimate = self._overhead + self._run.memo.tokens("tokens in view", view)
         if self._summary.partial:
             return estimate
         return max(estimate, min(self._run.thread.context_tokens, _MAX_SCALE * estimate))

@@ -1,10 +1,12 @@
 import copy
+import json
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flask_agora.features.compaction.cuts import carried_over, choose_cut, proposals
 from flask_agora.features.compaction.summaries import Summary
+from flask_agora.memo import Memo
 from flask_agora.messages import Message, call_part, estimate_tokens, result_part, text_part
 from flask_agora.providers.anthropic_prompt import Prompt
 from flask_agora.providers.base import ModelRequest, ToolSpec
@@ -63,15 +65,16 @@ def test_at_every_boundary_calls_keep_their_results_and_pending_ones_stay(turns,
         # Only a last step, with its note, or a last request or answer can be over the cap.
         assert len(kept) <= max(count, 1)
         summary = Summary(cut, "A summary", carried_over(gone, kept, pending, 10**6))
-        view = summary.messages() + for_model(kept)
+        view = summary.messages() + for_model(kept, Memo())
         calls, results = ids_in(view, "call", "id"), ids_in(view, "result", "call_id")
         assert calls == results + ["waiting"] * waiting
         assert set(pending) <= set(calls)
         assert [m for m in messages if m.role == "user"][-1] in view
         if waiting:
             view.append(Message("tool", [result_part("waiting", "Approved")]))
-        prompt = Prompt(
+        prompt = Prompt.of(
             ModelRequest("", view, [ToolSpec("t", "A tool", {"type": "object"})], 9), ""
         )
-        check(Request(model="m", max_tokens=9, stream=True, **prompt.fields(None)))
+        body = prompt.body({"model": "m", "max_tokens": 9, "stream": True}, None)
+        check(Request(**json.loads(body)))
     assert messages == before

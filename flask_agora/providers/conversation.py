@@ -1,0 +1,45 @@
+"""A request's ``messages``, written so that a turn translates only what is new in its thread."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Self
+
+from flask_agora.messages import Json, Message
+from flask_agora.providers import wire
+from flask_agora.providers.base import ModelRequest
+
+_OPEN = 2
+
+
+class Conversation(ABC):
+    """The last messages are open to change. Those before them are kept as JSON text."""
+
+    def __init__(self) -> None:
+        self.finished: tuple[bytes, ...] = ()
+        self.open: list[Json] = []
+
+    @abstractmethod
+    def add(self, message: Message) -> None:
+        """Change `open`, or set a key of one of its items. Whatever lies deeper is shared."""
+
+    def through(self, request: ModelRequest, given: object) -> Self:
+        """A copy that has the request's messages. `given` is all else that `add` depends on."""
+        return request.memo.fold("sent", request.messages, self, type(self).extended, given)
+
+    def extended(self, messages: list[Message]) -> Self:
+        longer = copy.copy(self)
+        longer.open = [dict(message) for message in self.open]
+        for message in messages:
+            longer.add(message)
+        longer.finish()
+        return longer
+
+    def finish(self) -> None:
+        if len(self.open) > _OPEN:
+            self.finished += (wire.encode(self.open[:-_OPEN])[1:-1] + b",",)
+            del self.open[:-_OPEN]
+
+    def encode(self, fields: Json, last: list[Json]) -> bytes:
+        """An object with the `fields`, and with `last` in the place of the open messages."""
+        start, end = wire.encode(fields)[:-1], wire.encode(last)[1:]
+        return b"".join((start, b',"messages":[', *self.finished, end, b"}"))
