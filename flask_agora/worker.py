@@ -16,13 +16,14 @@ import rq
 import sqlalchemy as sa
 from flask import Flask, current_app, has_app_context
 from flask.cli import ScriptInfo, load_dotenv
-from redis import Redis, RedisError
+from redis import RedisError
 
 from flask_agora import features
 from flask_agora.messages import Json
 from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.store import migrate
 from flask_agora.store.database import UNAVAILABLE, Store
+from flask_agora.streams import redis_log
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,9 @@ def _app() -> Flask:
 
 
 def perform(job: str, *ids: str) -> None:
+    if "RQ_JOB_ID" in os.environ and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        # systemd sends TERM to this process as well as to its worker, which waits for the job.
+        signal.signal(signal.SIGTERM, lambda *_: None)
     runtime = get_runtime(_app())
     try:
         with runtime.tasks.settled():
@@ -145,7 +149,8 @@ def work(redis_url: str, queues: list[str], *, burst: bool) -> bool:
     while True:
         worker = None
         try:
-            worker = Worker(queues, connection=Redis.from_url(redis_url, protocol=2))
+            # RQ then sets a timeout that outlasts its wait for a job.
+            worker = Worker(queues, connection=redis_log.connect(redis_url, socket_timeout=None))
             worker.work(burst=burst)
         except RedisError as error:
             log.warning("Redis is unavailable: %s", error)

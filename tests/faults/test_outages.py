@@ -1,5 +1,7 @@
 """The database or Redis goes away and comes back, and no process of the app is restarted."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -92,8 +94,10 @@ def test_without_redis_chat_goes_on_and_an_approved_action_runs_once_it_is_back(
     first = user.ask_for("propose 1")
     with shop.tools_held():
         finance.approve(first)
-        wait_until(shop.effects)
+        [effect] = wait_until(shop.effects)
         redis_server.kill()
+        # Nor does the job end at a TERM, which systemd sends to every process of a service.
+        os.kill(effect["pid"], signal.SIGTERM)
     finance.wait_for(f"/approvals/{first}", "succeeded")
 
     assert checks(user)["redis"] == "fail"

@@ -3,7 +3,7 @@
 import pytest
 
 from flask_agora.runs import attempts
-from flask_agora.streams import hub, sql_log
+from flask_agora.streams import hub, redis_log, sql_log
 from tests.support.agui import check_event, check_stream, shown, text_of
 from tests.support.host import Host
 from tests.support.model_server import Hold, answer, call
@@ -37,6 +37,13 @@ def test_replay_starts_after_any_cursor_and_a_stale_one_gets_a_snapshot(pair, mo
     restored = check_stream(read(there.user(), path, stream.ids[2]))
     assert [event["type"] for event in restored[1:]] == ["MESSAGES_SNAPSHOT", "RUN_FINISHED"]
     assert shown(restored) == shown(events)
+
+
+@pytest.mark.parametrize("option", ["protocol=3", "decode_responses=True"])
+def test_a_redis_url_may_have_options_that_are_meant_for_the_hosts_own_client(redis_url, option):
+    log = redis_log.RedisLog(redis_log.connect(f"{redis_url}?{option}"))
+    log.append({"thread": "body"})
+    assert log.tail({"thread": "0"})["thread"].bodies == ["body"]
 
 
 def test_a_live_run_is_followed_from_elsewhere_by_run_and_by_thread(pair, model):
