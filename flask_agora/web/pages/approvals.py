@@ -102,16 +102,7 @@ def _parsed(text: str, was: Any) -> Any:
 
 
 def _decidable(caller: Caller) -> list[Approval]:
-    runtime, actor = caller.runtime, caller.actor
-    found: list[Approval] = []
-    after = ""
-    while len(found) <= INBOX_SIZE:
-        batch = decisions.pending_for(runtime, actor, after, INBOX_SIZE + 1)
-        found += [each for each in batch if decisions.may_decide(runtime, actor, each)]
-        if len(batch) <= INBOX_SIZE:
-            break
-        after = batch[-1].id
-    return found
+    return decisions.pending_for(caller.runtime, caller.actor, "", INBOX_SIZE + 1, asked=False)
 
 
 @routes.get("/inbox", page=True, refuse=refusal_page)
