@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from flask_agora.messages import Json
-from flask_agora.web.openapi import shapes
+from flask_agora.web.openapi import console_shapes, shapes
 from flask_agora.web.openapi.shapes import Page
 
 
@@ -75,31 +75,31 @@ ANSWERS: dict[str, dict[int, Answer]] = {
     **dict.fromkeys(("health", "inspector_health"), _ok(shapes.Health)),
     "ready": _ok(shapes.Health) | {503: Answer("A check failed.", shapes.Health)},
     "openapi": _ok(Json),
-    "governance_spend_by_model": _ok(Page[shapes.Spend]),
-    "governance_spend_by_actor": _ok(Page[shapes.Spend]),
-    "governance_spend_by_tenant": _ok(Page[shapes.Spend]),
-    "governance_usage_trend": _ok(Page[shapes.Spend]),
-    "governance_tool_stats": _ok(Page[shapes.ToolStats]),
-    "governance_reliability": _ok(shapes.Reliability),
-    **dict.fromkeys(("governance_runs", "inspector_orchestration"), _ok(Page[shapes.Run])),
-    "governance_run": _ok(shapes.RunDetail),
+    "governance_spend_by_model": _ok(Page[console_shapes.Spend]),
+    "governance_spend_by_actor": _ok(Page[console_shapes.Spend]),
+    "governance_spend_by_tenant": _ok(Page[console_shapes.Spend]),
+    "governance_usage_trend": _ok(Page[console_shapes.Spend]),
+    "governance_tool_stats": _ok(Page[console_shapes.ToolStats]),
+    "governance_reliability": _ok(console_shapes.Reliability),
+    **dict.fromkeys(("governance_runs", "inspector_orchestration"), _ok(Page[console_shapes.Run])),
+    "governance_run": _ok(console_shapes.RunDetail),
     **dict.fromkeys(("governance_threads", "inspector_sessions"), _ok(Page[shapes.Thread])),
-    "governance_thread": _ok(shapes.Transcript),
-    "governance_calls": _ok(Page[shapes.Call]),
+    "governance_thread": _ok(console_shapes.Transcript),
+    "governance_calls": _ok(Page[console_shapes.Call]),
     "governance_approvals": _ok(Page[shapes.Approval]),
     "governance_pending_approvals": _ok(Page[shapes.Approval]),
     "governance_settle": _ok(shapes.Approval) | {409: _refused("Its outcome is not unknown.")},
-    "governance_budgets": _ok(Page[shapes.Budget]),
-    "governance_audit": _ok(Page[shapes.AuditEntry]),
+    "governance_budgets": _ok(Page[console_shapes.Budget]),
+    "governance_audit": _ok(Page[console_shapes.AuditEntry]),
     "governance_audit_export": {
         200: Answer("The entries.", None, ("text/csv", "application/jsonl"))
     },
-    "governance_health": _ok(shapes.Workload),
-    "governance_pauses": _ok(Page[shapes.Pause]),
-    "governance_pause": _ok(shapes.Pause),
-    "governance_prices": _ok(Page[shapes.Price]),
-    **dict.fromkeys(("governance_set_price", "governance_reset_price"), _ok(shapes.Price)),
-    "governance_correct_costs": _ok(shapes.Correction),
+    "governance_health": _ok(console_shapes.Workload),
+    "governance_pauses": _ok(Page[console_shapes.Pause]),
+    "governance_pause": _ok(console_shapes.Pause),
+    "governance_prices": _ok(Page[console_shapes.Price]),
+    **dict.fromkeys(("governance_set_price", "governance_reset_price"), _ok(console_shapes.Price)),
+    "governance_correct_costs": _ok(console_shapes.Correction),
     "inspector_messages": _ok(Page[shapes.Message]),
-    "inspector_trace": _ok(Page[shapes.Span]),
+    "inspector_trace": _ok(Page[console_shapes.Span]),
 }
