@@ -307,6 +307,13 @@ def test_the_same_request_sent_twice_is_one_run(host, model):
     assert len(model.requests) == 1
 
 
+def test_a_stored_key_cannot_be_worked_out_without_the_apps_secret(host, model):
+    for secret in ("one", "another"):
+        host.app.secret_key = secret
+        post(host.user(), messages=[say("My PIN is 1234")])
+    assert len({run["idempotency_key"] for run in host.rows("runs")}) == 2
+
+
 def test_forwarded_props_choose_the_agent_and_context_reaches_the_run(host, model):
     host.agora.agent("billing", instructions="You bill.")
     seen = []

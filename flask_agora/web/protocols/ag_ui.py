@@ -156,7 +156,8 @@ def _resume(caller: Caller, entry: Resume) -> bool:
 
 def _submit(caller: Caller, body: RunInput, message: ClientMessage, send: Send) -> RunFollower:
     # The same request, sent again after a broken connection, attaches to the same run.
-    key = json.dumps([VIA, body.thread_id, body.run_id, message.id, send.message])
+    digest = threads.text_digest(caller.runtime, caller.actor, send.message)
+    key = json.dumps([VIA, body.thread_id, body.run_id, message.id, digest])
     return submit(caller, send, key, message.id, made_up_id=True).follower
 
 
