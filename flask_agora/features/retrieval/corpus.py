@@ -93,4 +93,16 @@ def _add(connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> Non
         statement = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
         sums = {column.name: column + statement.excluded[column.name] for column in numbers}
         statement = statement.on_conflict_do_update(index_elements=table.primary_key, set_=sums)
-    connection.execute(statement, rows)
+    if connection.dialect.name == "postgresql":
+        # Its driver would run the statement once for each row.
+        connection.execute(statement.from_select(table.c.keys(), _unnested(table, rows)))
+    else:
+        connection.execute(statement, rows)
+
+
+def _unnested(table: sa.Table, rows: Sequence[Row]) -> Any:
+    columns = []
+    for column in table.c:
+        array = sa.ARRAY(sa.Text if column.primary_key else sa.BigInteger)
+        columns.append(sa.func.unnest(sa.cast([row[column.name] for row in rows], array)))
+    return sa.select(*columns)
