@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol, runtime_checkable
+from typing import Annotated, Any, Literal, Protocol, Self, runtime_checkable
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from flask_agora.config.base import Count, Seconds, Section, Switch, switchable
 
@@ -45,6 +45,12 @@ class RetrievalSettings(Section):
     reranker_options: dict[str, Any] = Field(default_factory=dict)
     qdrant: dict[str, Any] | None = None
 
+    @model_validator(mode="after")
+    def _qdrant_needs_an_embedder(self) -> Self:
+        if self.qdrant is not None and not self.embedder:
+            raise ValueError("qdrant holds vectors, so it needs an embedder, such as 'local'")
+        return self
+
 
 class AttachmentSettings(Section):
     enabled: Switch = True
@@ -53,7 +59,7 @@ class AttachmentSettings(Section):
     max_bytes: Count = 20 * MIB
     max_unsent: Count = 50
     unsent_ttl: Seconds = 24 * 3600
-    max_tokens: int = Field(default=100_000, ge=2000)
+    max_tokens: int = Field(default=100_000, ge=4000)  # Room for any one image.
 
 
 class KnowledgeSettings(Section):

@@ -5,6 +5,7 @@ refused is found out here, and the model gets only what was prepared here.
 """
 
 import io
+import math
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -26,7 +27,9 @@ SUFFIXES = {
 }
 
 MAX_EDGE = 1568
-"""Pixels. Anthropic scales down anything larger, and refuses over 2,000 in a request of many."""
+"""Pixels. Older Claude models scale down to this, and all refuse over 2,000 among many images."""
+_PATCH = 28
+"""Claude counts a token for each square of this many pixels a side."""
 MAX_PIXELS = 64_000_000
 MAX_IMAGE_BYTES = 1_500_000
 MAX_REQUEST_BYTES = 15 * 1024 * 1024
@@ -100,7 +103,8 @@ def _pdf(name: str, data: bytes, max_tokens: int) -> Prepared:
     if fits:
         raise files.damaged(name, "the PDF has stray bytes before its header")
     most = min(max_tokens // FILE_TOKENS, MAX_PICTURES)
-    message = f"{name} is a scan that is too long: send up to {most} pages and 15 MiB at a time."
+    limit = f"{most} pages and {MAX_REQUEST_BYTES // 2**20} MiB"
+    message = f"{name} is a scan that is too long: send up to {limit} at a time."
     raise Refusal(413, "file_too_large", message)
 
 
@@ -115,25 +119,31 @@ def _image(name: str, data: bytes) -> Prepared:
         # Phones save JPEG files with a second picture inside, which Pillow calls MPO.
         media_type = IMAGE_TYPES.get(image.format or "", "image/jpeg")
         image.draft(None, (MAX_EDGE, MAX_EDGE))
-        view_type, view = _encode(ImageOps.exif_transpose(image), media_type == "image/jpeg")
+        image = _reduced(ImageOps.exif_transpose(image))
+        view_type, view = _encode(image, media_type == "image/jpeg")
     except UnidentifiedImageError as error:
         raise files.mislabelled(name, "a PNG, JPEG, GIF or WebP image") from error
     except Image.DecompressionBombError as error:
         raise huge from error
     except (OSError, SyntaxError, ValueError) as error:
         raise files.damaged(name, "the image is damaged or incomplete") from error
-    return Prepared(media_type, FILE_TOKENS, view_type, view, pictures=1)
+    patches = math.ceil(image.width / _PATCH) * math.ceil(image.height / _PATCH)
+    return Prepared(media_type, max(patches, FILE_TOKENS), view_type, view, pictures=1)
 
 
-def _encode(image: Any, is_photo: bool) -> tuple[str, bytes]:
-    """A small, still, upright copy, which also leaves behind metadata such as a location."""
-    from PIL import Image
-
+def _reduced(image: Any) -> Any:
+    """A small, still copy, which also leaves behind metadata such as a location."""
     if image.mode.startswith("I"):  # Converting 16 bits a pixel would clip them all to white.
         image = image.point(lambda value: value / 256).convert("L")
     image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     image.thumbnail((MAX_EDGE, MAX_EDGE))
     image.info.clear()
+    return image
+
+
+def _encode(image: Any, is_photo: bool) -> tuple[str, bytes]:
+    from PIL import Image
+
     if not is_photo:
         image.save(lossless := io.BytesIO(), "PNG")
         if lossless.tell() <= MAX_IMAGE_BYTES:

@@ -81,10 +81,10 @@ def test_a_pdf_that_a_provider_would_refuse_goes_as_text(host, model, data):
 
 @pytest.mark.parametrize("text", ["word " * 20_000, "語" * 20_000], ids=["ascii", "han"])
 def test_the_model_is_told_where_a_long_text_was_cut(make_host, model, text):
-    user = make_host(AGORA_ATTACHMENTS={"max_tokens": 2000}).user()
+    user = make_host(AGORA_ATTACHMENTS={"max_tokens": 4000}).user()
     user.chat(attachments=[upload(user, "a.txt", text.encode())])
     assert "The file goes on" in model.requests[0].text
-    assert len(model.requests[0].text.encode()) < 4500
+    assert len(model.requests[0].text.encode()) < 8500
 
 
 def test_older_files_make_room_for_newer_ones(make_host, model):
@@ -96,6 +96,13 @@ def test_older_files_make_room_for_newer_ones(make_host, model):
         thread_id = user.chat("", attachments=[file], threadId=thread_id)["threadId"]
     assert kinds(model) == ["text", "image", "image"]
     assert "no room" in sent(model)[0]["text"]
+
+
+def test_a_large_image_takes_more_room_than_a_small_one(make_host):
+    user = make_host(AGORA_ATTACHMENTS={"max_tokens": 4000}).user()
+    large, small = upload(user, "a.png", image(size=(1600, 1600))), upload(user, "b.png", image())
+    assert user.chat(attachments=[large, small], expect=413)["code"] == "attachments_too_large"
+    user.chat(attachments=[large])
 
 
 def test_a_thread_goes_on_after_its_file_is_deleted_or_lost(make_host, model, tmp_path):
