@@ -42,7 +42,7 @@ def vector_searcher(app):
     print(f"{len(topics)} documents, {len(texts)} passages")
 
     def search(question):
-        [vector] = index.embedder.embed([question], None, query=True)
+        vector = index.embedder.of_query(question, None)
         ids = index.vectors.search(index.embedder.space(vector), scope_of(READER, {}), vector, 20)
         return list(dict.fromkeys(texts[id] for id in ids))[:5]  # Without copies, as the others.
 

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,6 +19,8 @@ from flask_agora.features.retrieval.parsers import SUFFIXES
 from flask_agora.features.retrieval.scope import stored_tenant
 from flask_agora.features.retrieval.sources import document_id, is_link
 from flask_agora.runs.runtime import get_runtime
+
+_SERVICES = {"openai": "The embedder", "qdrant_client": "Qdrant"}
 
 
 @click.command()
@@ -52,7 +54,7 @@ def ingest(path: Path, **options: Any) -> None:
     shared = {"tenant": tenant, "metadata": metadata, "background": options["background"]}
     failures = []
     # Without Redis a job runs in this process, which must stay until it is done.
-    with runtime.tasks.settled(), _progress(names, "Ingesting") as bar:
+    with runtime.tasks.settled(), _outages(), _progress(names, "Ingesting") as bar:
         for name in bar:
             try:
                 link = url and url + quote(name, errors="surrogateescape")
@@ -78,7 +80,7 @@ def reindex(everything: bool) -> None:
     """Index the documents anew after a change of language, embedder or vector store."""
     runtime = get_runtime()
     keys = indexing.outdated(runtime, everything=everything)
-    with _progress(keys, "Indexing") as bar:
+    with _outages(), _progress(keys, "Indexing") as bar:
         for key in bar:
             indexing.reindex(runtime, key)
     click.echo(f"Documents indexed anew: {len(keys)}.")
@@ -86,6 +88,17 @@ def reindex(everything: bool) -> None:
 
 def _progress(items: list[str], label: str) -> Any:
     return click.progressbar(items, label=label, show_pos=True, file=sys.stderr)
+
+
+@contextmanager
+def _outages() -> Iterator[None]:
+    """A service that fails for one document would for the rest. Its client may not be installed."""
+    try:
+        yield
+    except Exception as error:
+        if service := _SERVICES.get(type(error).__module__.partition(".")[0]):
+            raise click.ClickException(f"{service} failed: {error}") from error
+        raise
 
 
 def _audience(tenant: str | None, everybody: bool) -> tuple[object, str]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from itertools import islice
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -9,7 +10,7 @@ import sqlalchemy as sa
 from flask_agora.config.knowledge import RetrievalSettings
 from flask_agora.errors import ConfigurationError
 from flask_agora.features.retrieval import corpus, keywords
-from flask_agora.features.retrieval.embedders import BATCH, Embedder, Meter, Reranker
+from flask_agora.features.retrieval.embedders import Embedder, Meter, Reranker
 from flask_agora.features.retrieval.parsers import Section
 from flask_agora.features.retrieval.scope import digest, tags_of
 from flask_agora.features.retrieval.vectors import VectorStore, Version
@@ -113,11 +114,12 @@ class Index:
         if not (self.embedder and self.vectors):
             return
         batches = []
-        for start in range(0, len(texts), BATCH):
-            batch = slice(start, start + BATCH)
-            batches.append((ids[batch], self.embedder.embed(texts[batch], meter)))
+        for vectors in self.embedder.of_passages(texts, meter):
+            batches.append(vectors)
             progress()
-        for some, vectors in batches:
+        remaining = iter(ids)
+        for vectors in batches:
+            some = list(islice(remaining, len(vectors)))
             self.vectors.put(self.embedder.space(vectors), version, some, vectors)
             progress()
 

@@ -2,20 +2,22 @@
 
 import logging
 import time
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 from flask import has_request_context
 
+from flask_agora.actors import Scope
 from flask_agora.features import files
 from flask_agora.features.retrieval import corpus, parsers, splitter
+from flask_agora.features.retrieval.embedders import Meter
 from flask_agora.features.retrieval.index import Index
 from flask_agora.features.retrieval.parsers import Section
-from flask_agora.features.retrieval.plugin import meter
 from flask_agora.features.retrieval.scope import SHARED
 from flask_agora.features.retrieval.sources import MAX_TITLE, Outcome, Source
 from flask_agora.messages import Json, new_id
+from flask_agora.runs.money import side_calls
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store.tables.knowledge import documents, ingests, passages
 
@@ -171,6 +173,7 @@ def _index(runtime: Runtime) -> Index:
     return index
 
 
-def _meter(runtime: Runtime, tenant: str) -> Callable[[str, int], None]:
+def _meter(runtime: Runtime, tenant: str) -> Meter:
     """Indexing is charged to the tenant, and to none of its users."""
-    return meter(runtime, {"tenant": "" if tenant == SHARED else tenant, "owner": ""})
+    scope: Scope = {"tenant": "" if tenant == SHARED else tenant, "owner": ""}
+    return partial(side_calls.embedding, runtime, scope, None, wait=True)

@@ -6,15 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
 from flask_agora import signals
-from flask_agora.actors import Actor, Scope
+from flask_agora.actors import Actor
 from flask_agora.config.knowledge import MAX_TOP_K
-from flask_agora.cost import Usage
 from flask_agora.errors import ConfigurationError
 from flask_agora.features.retrieval import citations
 from flask_agora.features.retrieval.passages import Passage
@@ -28,7 +27,7 @@ from flask_agora.features.retrieval.scope import (
 from flask_agora.globals import current_call
 from flask_agora.messages import Json, Message
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.money import side_calls
+from flask_agora.runs.money import budget, side_calls
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store.tables.knowledge import corpora, ingests
 from flask_agora.tools import Tool
@@ -40,13 +39,6 @@ RECHECK_SECONDS = 1
 """How long a process goes on believing that no document has ever been added."""
 
 _ANY_CORPUS = sa.select(corpora.c.tenant).limit(1)
-
-
-def meter(runtime: Runtime, scope: Scope, run_id: str | None = None) -> Callable[[str, int], None]:
-    def record(model: str, tokens: int) -> None:
-        side_calls.record(runtime, scope, model, Usage(input_tokens=tokens), "embedding", run_id)
-
-    return record
 
 
 class Retrieval:
@@ -115,8 +107,9 @@ class Retrieval:
                 return []
             if retriever:
                 return _checked(list(retriever(query, actor, top_k, allowed)), actor)[:top_k]
-        charge = meter(self._runtime, actor.scope, run_id)
-        return search(self.index, scope_of(actor, allowed), query, top_k, charge)
+        # It does not wait for room in the budget, since it can go on with keywords.
+        meter = partial(side_calls.embedding, self._runtime, actor.scope, run_id, wait=False)
+        return search(self.index, scope_of(actor, allowed), query, top_k, meter)
 
     def search_documents(self, query: str) -> str:
         """Search the organisation's documents, such as its policies and manuals.
@@ -132,6 +125,11 @@ class Retrieval:
     def context(self, run: ActiveRun) -> str | None:
         if not self._serves(run, "inject"):
             return None
+        hold = run.record.hold
+        if hold and hold["limits"] and self.index.embedder and self.index.embedder.is_paid:
+            # It may hold all that is left. The model's step reserves again, with the passages.
+            with run.commit() as tx:
+                budget.release(tx, run.record)
         message = run.messages[-1]
         found = self._give(run, self.search(message.text, run.actor, run_id=run.id, host=run.host))
         if not found:

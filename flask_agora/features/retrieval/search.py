@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from flask_agora.errors import ConfigurationError
+from flask_agora.errors import ConfigurationError, Refusal
 from flask_agora.features.retrieval import keywords
 from flask_agora.features.retrieval.embedders import Meter
 from flask_agora.features.retrieval.index import Index
@@ -64,6 +64,8 @@ def _optional(stage: str) -> Iterator[None]:
         yield
     except ConfigurationError:
         raise
+    except Refusal as refusal:
+        log.warning("%s was refused, so this search goes without it: %s", stage, refusal)
     except Exception:
         log.exception("%s failed, so this search goes without it.", stage)
 
@@ -75,14 +77,15 @@ def _find(index: Index, scope: Scope, query: str, count: int, meter: Meter) -> l
         return []
     words = index.analyzer.of_query(query)
     vector = None
+    if index.embedder:
+        with _optional("Embedding the query"):
+            vector = index.embedder.of_query(query, meter)
     depth = max(count, DEPTH)
     found: list[Passage] = []
     for attempt in range(_ATTEMPTS):
         nearest = None
-        if index.embedder:
+        if vector is not None:
             with _optional("Vector search"):
-                if vector is None:
-                    vector = index.embedder.embed([query], meter, query=True)[0]
                 nearest = _nearest(index, scope, vector, depth * 4**attempt)
         with index.store.read() as connection:
             ranking = keywords.search(connection, scope, sizes, words, depth)

@@ -11,13 +11,20 @@ from flask_agora import ALL_TENANTS, Actor, ConfigurationError
 from flask_agora.features.retrieval import keywords
 from flask_agora.features.retrieval.vectors import pgvector, sqlite
 from flask_agora.testing import reset
+from tests.features.retrieval.qdrant_server import Qdrant
 from tests.features.retrieval.stand_ins import embed, ids
 from tests.support.host import Host
 from tests.support.services import Postgres
 
 A, B, NOBODY = Actor(7, tenant="a"), Actor(7, tenant="b"), Actor(7)
 KEYWORD = ["sqlite", "postgresql", "mariadb"]
-VECTOR = ["sqlite-vec", "pgvector", "qdrant"]
+VECTOR = ["sqlite-vec", "pgvector", "qdrant", "qdrant-local"]
+
+
+@pytest.fixture(scope="module")
+def qdrant():
+    with Qdrant() as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +48,8 @@ def hosts(request, tmp_path_factory):
             if name in VECTOR:
                 settings["embedder"] = embed
             if name == "qdrant":
+                settings["qdrant"] = {"url": request.getfixturevalue("qdrant").url}
+            if name == "qdrant-local":
                 settings["qdrant"] = {"location": ":memory:"}
             made[name] = Host(folder, AGORA_DATABASE_URL=database(name), AGORA_RETRIEVAL=settings)
             stack.callback(made[name].close)
@@ -253,7 +262,7 @@ def test_a_vector_finds_what_shares_no_word_within_the_scope(hybrid, monkeypatch
 
 def test_vectors_go_with_their_version_their_document_and_their_tenant(hybrid):
     documents, retrieval = hybrid.agora.documents, hybrid.runtime.features["retrieval"]
-    [vector] = retrieval.index.embedder.embed(["refund"], None)
+    vector = retrieval.index.embedder.of_query("refund", None)
 
     def count(tenant):
         space = retrieval.index.embedder.space(vector)
@@ -269,3 +278,17 @@ def test_vectors_go_with_their_version_their_document_and_their_tenant(hybrid):
     assert count("a") == 1
     retrieval.erase({"tenant": "a", "owner": None}, None)
     assert (count("a"), count("b")) == (0, 4)
+
+
+def test_qdrant_gets_the_indexes_that_an_interrupted_first_ingest_left_out(
+    make_host, qdrant, monkeypatch
+):
+    place = {"url": qdrant.url, "collection": "interrupted"}
+    settings = {"embedder": embed, "qdrant": place}
+    with monkeypatch.context() as patch:
+        patch.setattr("qdrant_client.QdrantClient.create_payload_index", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            make_host(AGORA_RETRIEVAL=settings).agora.documents.add("terms", "refund", tenant="a")
+    documents = make_host(AGORA_RETRIEVAL=settings).agora.documents
+    documents.add("terms", "refund", tenant="a")
+    assert ids(documents.search("reimbursement", actor=A)) == ["terms"]
