@@ -32,8 +32,8 @@ _PATCH = 28
 """Claude counts a token for each square of this many pixels a side."""
 MAX_PIXELS = 64_000_000
 MAX_IMAGE_BYTES = 1_500_000
-MAX_REQUEST_BYTES = 15 * 1024 * 1024
-"""In base64 that is 20 MiB, which leaves room for the rest of a request of 32 MB."""
+MAX_REQUEST_BYTES = 13 * 1024 * 1024
+"""In base64 that is 18.2 MB, which leaves room for the rest of Bedrock's 20 MB, the least."""
 MAX_PICTURES = 100
 
 
