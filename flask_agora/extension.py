@@ -54,6 +54,8 @@ class Agora(Decorators):
         self.documents = Documents(self._declarations, self._runtime)
         self._view_decorators = tuple(decorators)
         self._apps: weakref.WeakSet[Flask] = weakref.WeakSet()
+        # Not left to init_app, since a host's Alembic may import its tables and make no app.
+        hide_tables()
         if app is not None:
             self.init_app(app)
 
@@ -66,7 +68,6 @@ class Agora(Decorators):
         app.before_request_funcs.setdefault(None, []).insert(0, installation.serve)
         web.register(app, installation.settings, self._view_decorators, console.ROUTES)
         app.cli.add_command(cli.commands)
-        hide_tables()
         self._apps.add(app)
 
     @property
