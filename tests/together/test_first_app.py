@@ -203,6 +203,7 @@ def test_a_host_with_no_login_at_all_works_from_code(new_app, testing):
     assert "Not Found" in str(model.requests[1])
     assert [p.document_id for p in agora.documents.search("returns", actor=me)] == ["returns"]
     assert app.test_client().post("/agent/chat", json={"message": "Hi"}).status_code == 401
+    app.testing = True
     reset(app)
     assert agora.documents.search("returns", actor=me) == []
 
