@@ -93,3 +93,15 @@ def test_the_words_can_be_replaced_or_switched_off(make_desk, words, runs):
     for text in ("yes", "oui"):
         desk.send(text=text, after=desk.refund())
     assert len(ran) == runs
+
+
+def test_a_second_yes_without_a_key_decides_only_if_it_names_the_card(desk):
+    ran = desk.host.add_refund()
+    result = desk.send(*(call("refund", number=number, amount=1) for number in (1, 2)))
+    body = {"message": "yes", "threadId": result["threadId"]}
+    [_, second] = desk.user().post("/chat", body).json["approvals"]
+    again = desk.user().post("/chat", body)
+    assert (again.status_code, again.json["code"], ran) == (409, "ambiguous_decision", [(1, 1)])
+    assert f"#{second['id']}" in again.json["message"]
+    desk.user().post("/chat", body | {"message": f"yes #{second['id']}"})
+    assert ran == [(1, 1), (2, 1)]

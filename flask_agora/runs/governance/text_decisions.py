@@ -65,13 +65,16 @@ class TextDecisions:
         thread = threads.find(runtime, actor, submission.thread_id, made_up=submission.made_up_id)
         if thread is None:
             return None
-        key = _key_of(submission)
-        approval = self._decided_with(thread, key) if key else None
+        key, earlier = _key_of(submission), self._decided_by_text(thread)
+        # A "yes" that is sent again must not answer the card that came next.
+        approval = next((a for a in earlier if key and a.details.get("sendKey") == key), None)
         if approval is None:
             named = _ID.search(text)
             approval = self._answered(submission, thread, named[1] if named else None)
             if approval is None:
                 return None
+            if not (key or named):
+                self._refuse_a_possible_repeat(approval, earlier)
             details = {"sendKey": key} if key else None
             decisions.decide(
                 runtime, actor, approval.id, via="text", details=details, **meaning._asdict()
@@ -79,13 +82,24 @@ class TextDecisions:
         with runtime.store.read() as connection:
             return _top_run(connection, approval)
 
-    def _decided_with(self, thread: Thread, key: str) -> Approval | None:
-        """A "yes" that is sent again must not answer the card that came next."""
+    def _decided_by_text(self, thread: Thread) -> list[Approval]:
         column = rows.approvals.c
         with self._runtime.store.read() as connection:
             by_text = column.thread_id == thread.id, column.decided_via == "text"
-            found = rows.approvals.where(connection, *by_text)
-        return next((each for each in found if each.details.get("sendKey") == key), None)
+            return rows.approvals.where(connection, *by_text)
+
+    def _refuse_a_possible_repeat(self, approval: Approval, earlier: list[Approval]) -> None:
+        """Without a key, a second answer in one turn cannot be told from the first, sent again."""
+        with self._runtime.store.read() as connection:
+            turn = _top_run(connection, approval)
+        keyless = (each for each in earlier if "sendKey" not in each.details)
+        if any((each.decided_at or 0) >= turn.created_at for each in keyless):
+            raise Refusal(
+                409,
+                "ambiguous_decision",
+                "This may be the last answer, sent again. To decide the next card, send an "
+                f"idempotency key, or add its id: #{approval.id} ({approval.tool}).",
+            )
 
     def _answered(self, submission: Submission, thread: Thread, id: str | None) -> Approval | None:
         column = rows.approvals.c
