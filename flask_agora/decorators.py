@@ -1,39 +1,46 @@
 """The decorators with which a host declares tools, agents, hooks and callbacks."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from flask_agora.agents import Agent
 from flask_agora.declarations import Declarations, OutputProcessor
 from flask_agora.errors import ConfigurationError
-from flask_agora.hooks import HOST_HOOKS, hooks_of, host_hook
-from flask_agora.tools import Tool
+from flask_agora.hooks import HOST_HOOKS, Function, hooks_of, host_hook
+from flask_agora.tools import Mode, Nobody, Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
 P = TypeVar("P")
 
-_TOOL_OPTIONS = (
-    "name",
-    "description",
-    "roles",
-    "timeout",
-    "anonymous",
-    "max_result",
-    "present",
-    "command",
-    "path",
-)
-_ACTION_OPTIONS = (
-    *_TOOL_OPTIONS,
-    "approver",
-    "can_decide",
-    "mode",
-    "ttl",
-    "idempotent",
-    "check",
-    "preview",
-    "replaces",
-)
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    roles: Iterable[Any] | None
+    timeout: float | None
+    anonymous: bool
+    max_result: int | None
+    present: Function | None
+    command: str | None
+    path: str | None
+
+
+class ActionOptions(ToolOptions, total=False):
+    approver: str | Sequence[Any] | Nobody | Function
+    can_decide: Function | None
+    mode: Mode | None
+    ttl: float | None
+    idempotent: bool
+    check: Function | None
+    preview: Function | None
+    replaces: Sequence[str] | None
+
+
+def refuse_unknown(options: Mapping[str, object], known: type) -> None:
+    """`known` is a ``TypedDict``, which only a type checker enforces."""
+    names = known.__annotations__
+    if unknown := options.keys() - names.keys():
+        raise TypeError(f"{min(unknown)!r} is not an option here. Options: {', '.join(names)}.")
 
 
 class Decorators:
@@ -44,26 +51,18 @@ class Decorators:
     @overload
     def tool(self, function: F, /) -> F: ...
     @overload
-    def tool(self, /, **options: Any) -> Callable[[F], F]: ...
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Any) -> Any:
-        """Declare a read, which runs at once.
-
-        Options: ``name``, ``description``, ``roles``, ``timeout``, ``anonymous``, ``max_result``,
-        ``present``; ``command`` or ``path``, the argument that permission rules match.
-        """
-        return self._declare(function, {"kind": "read"}, options, _TOOL_OPTIONS)
+        """Declare a read, which runs at once."""
+        return self._declare(function, "read", options, ToolOptions)
 
     @overload
     def action(self, function: F, /) -> F: ...
     @overload
-    def action(self, /, **options: Any) -> Callable[[F], F]: ...
+    def action(self, /, **options: Unpack[ActionOptions]) -> Callable[[F], F]: ...
     def action(self, function: Any = None, /, **options: Any) -> Any:
-        """Declare a side effect, which waits for approval.
-
-        Options: those of `tool`, ``approver``, ``can_decide``, ``mode``, ``ttl``, ``idempotent``,
-        ``check``, ``preview``, ``replaces``.
-        """
-        return self._declare(function, {"kind": "action"}, options, _ACTION_OPTIONS)
+        """Declare a side effect, which waits for approval."""
+        return self._declare(function, "action", options, ActionOptions)
 
     def agent(self, name: str, **options: Any) -> None:
         """Declare a further agent, with the options of `Agora` itself."""
@@ -179,10 +178,9 @@ class Decorators:
         return self._declarations.set("presentation_error_handler", function)
 
     def _declare(
-        self, function: Any, fixed: dict[str, Any], options: dict[str, Any], known: Iterable[str]
+        self, function: Any, kind: Literal["read", "action"], options: dict[str, Any], known: type
     ) -> Any:
-        if unknown := options.keys() - set(known):
-            raise TypeError(f"{min(unknown)!r} is not an option here. Options: {', '.join(known)}.")
+        refuse_unknown(options, known)
 
         def register(function: F) -> F:
             if not callable(function):
@@ -190,7 +188,7 @@ class Decorators:
             named = {"name": getattr(function, "__name__", None), **options}
             if present := named.pop("present", None):
                 named["extras"] = {"present": self._declarations.add("present", present)}
-            self._declarations.add_tool(Tool(function=function, **fixed, **named))
+            self._declarations.add_tool(Tool(function=function, kind=kind, **named))
             return function
 
         return register if function is None else register(function)

@@ -2,9 +2,9 @@
 
 import json
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from flask import Flask, current_app, has_app_context, has_request_context
 from pydantic import TypeAdapter
@@ -15,7 +15,7 @@ from flask_agora.actors import ALL_TENANTS, Actor
 from flask_agora.agents import Agent
 from flask_agora.config import load_settings
 from flask_agora.declarations import Declarations
-from flask_agora.decorators import Decorators
+from flask_agora.decorators import Decorators, refuse_unknown
 from flask_agora.errors import ConfigurationError
 from flask_agora.events import Event
 from flask_agora.features import questions
@@ -34,6 +34,15 @@ from flask_agora.web.protocols.own import own_view
 if TYPE_CHECKING:
     from flask_agora.features.data_rights.removal import Removed
     from flask_agora.features.memory.store import Memories
+
+
+class SendOptions(TypedDict, total=False):
+    thread_id: str | None
+    agent: str | None
+    persona: str | None
+    model: str | None
+    attachments: Sequence[str]
+    idempotency_key: str | None
 
 
 class Agora(Decorators):
@@ -79,34 +88,25 @@ class Agora(Decorators):
             return Memories(runtime)
 
     def ask(
-        self,
-        text: str,
-        *,
-        actor: Actor,
-        thread_id: str | None = None,
-        output: Any = None,
-        **options: Any,
+        self, text: str, *, actor: Actor, output: Any = None, **options: Unpack[SendOptions]
     ) -> Result:
         """Run a turn until it ends or waits.
 
         With a type as ``output``, the result's ``output`` is a validated value of that type.
-        Options: ``agent``, ``persona``, ``model``, ``attachments``.
         """
         adapter = None if output is None else TypeAdapter(output)
         with self._working() as runtime:
             wanted = runtime.features["output"].expect(adapter) if adapter else {}
-            sent = self._send(runtime, text, actor, thread_id, wanted, **options)
+            sent = _send(runtime, text, actor, options, wanted)
         view = sending.outcome(runtime, sent)
         if adapter and "output" in view:
             view["output"] = adapter.validate_json(json.dumps(view["output"]))
         return Result.of(view)
 
-    def stream(
-        self, text: str, *, actor: Actor, thread_id: str | None = None, **options: Any
-    ) -> Iterator[Event]:
+    def stream(self, text: str, *, actor: Actor, **options: Unpack[SendOptions]) -> Iterator[Event]:
         """Like `ask`, but return the run's AG-UI events. The message is sent, or refused, now."""
         with self._runtime() as runtime:
-            sent = self._send(runtime, text, actor, thread_id, {}, **options)
+            sent = _send(runtime, text, actor, options, {})
         return _events(runtime, sent.follower)
 
     def follow(self, id: str, *, actor: Actor) -> Iterator[Event]:
@@ -222,31 +222,6 @@ class Agora(Decorators):
         with self._runtime():
             return View(approval_view(decisions.visible(runtime, _plain(actor), id)))
 
-    def _send(
-        self,
-        runtime: Runtime,
-        text: str,
-        actor: Actor,
-        thread_id: str | None,
-        input: Json,
-        *,
-        agent: str | None = None,
-        persona: str | None = None,
-        model: str | None = None,
-        attachments: Iterable[str] = (),
-    ) -> sending.Sent:
-        submission = sending.Submission(
-            actor=_plain(actor),
-            text=text,
-            thread_id=thread_id,
-            agent=agent,
-            persona=persona,
-            model=model,
-            attachments=list(attachments),
-            input=input,
-        )
-        return sending.send(runtime, submission)
-
     @contextmanager
     def _runtime(self) -> Iterator[Runtime]:
         """The runtime of the current app, or else of the only one, inside an app context."""
@@ -269,6 +244,14 @@ class Agora(Decorators):
             with nullcontext() if has_request_context() else runtime.tasks.settled():
                 yield runtime
             runtime.hub.flush()
+
+
+def _send(
+    runtime: Runtime, text: str, actor: Actor, options: SendOptions, input: Json
+) -> sending.Sent:
+    refuse_unknown(options, SendOptions)
+    submission = sending.Submission(actor=_plain(actor), text=text, input=input, **options)
+    return sending.send(runtime, submission)
 
 
 def _events(runtime: Runtime, follower: RunFollower) -> Iterator[Event]:

@@ -1,11 +1,14 @@
 """Proxies to what a tool or a hook is working for."""
 
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 from werkzeug.local import LocalProxy
 
 from flask_agora.actors import Actor
+
+if TYPE_CHECKING:
+    from flask_agora.runs.active import ActiveCall, ActiveRun
 
 actor_var: ContextVar[Actor] = ContextVar("agora.actor")
 run_var: ContextVar[Any] = ContextVar("agora.run")
@@ -16,6 +19,6 @@ def _proxy(variable: ContextVar[Any], name: str) -> Any:
     return LocalProxy(variable, unbound_message=f"{name} is set only inside a tool or a hook.")
 
 
-current_actor = cast(Actor, _proxy(actor_var, "current_actor"))
-current_run = _proxy(run_var, "current_run")
-current_call = _proxy(call_var, "current_call")
+current_actor: Actor = _proxy(actor_var, "current_actor")
+current_run: "ActiveRun" = _proxy(run_var, "current_run")
+current_call: "ActiveCall" = _proxy(call_var, "current_call")

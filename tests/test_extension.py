@@ -187,3 +187,14 @@ def test_each_visitor_is_an_actor_with_only_the_tools_marked_for_visitors(make_h
     assert first.client.get_cookie("agora_visitor").http_only
     assert model.requests[0].tools == ["prices"]
     assert [each.get(f"/threads/{thread}").status_code for each in (first, second)] == [200, 404]
+
+
+def test_asking_again_with_the_same_key_gives_the_first_run(host, model):
+    model.script(["Once."])
+    first, again = (host.agora.ask("Hi", actor=CUSTOMER, idempotency_key="k") for _ in range(2))
+    assert (again.run_id, again.text, len(model.requests)) == (first.run_id, "Once.", 1)
+
+
+def test_an_unknown_option_of_ask_is_refused_with_those_that_exist(host):
+    with pytest.raises(TypeError, match=r"'hidden' is not an option here\. Options: thread_id"):
+        host.agora.ask("Hi", actor=CUSTOMER, hidden=True)

@@ -24,23 +24,28 @@ def work_on_calls(run: ActiveRun) -> None:
     admitted = _admit(run, fresh)
     _read(run, [call for call, needs in admitted if not needs and call.tool.kind == "read"])
     with run.commit() as tx:
-        for call, needs in admitted:
-            if needs:
-                approvals.request(tx, call, needs)
-            elif call.tool.kind == "internal":
-                actions.apply_internal(tx, call)
-            if needs or call.tool.kind == "internal":
-                # Stored at once, since the next call may settle it: closing an agent ends a wait.
-                results.save_call(tx, call.record)
-                fresh.remove(call.record)
         for record in fresh:
-            results.save_call(tx, record)
+            if record.closed:
+                results.save_call(tx, record)
+        for call, needs in admitted:
+            if not call.record.closed:
+                _start(tx, call, needs)
         approved = _advance(tx, run)
     for approval_id in approved:
         actions.execute(run.runtime, approval_id)
 
 
+def _start(tx: Change, call: ActiveCall, needs: gate.Requirement | None) -> None:
+    if needs:
+        approvals.request(tx, call, needs)
+    else:
+        actions.apply_internal(tx, call)
+    # Stored at once, since the next call may settle it: closing an agent ends a wait.
+    results.save_call(tx, call.record)
+
+
 def _admit(run: ActiveRun, fresh: list[Call]) -> Admitted:
+    # Not those of the prompt: the tools may have changed while the model wrote.
     tools = gate.offered(run) if fresh else {}
     most = run.runtime.settings.limits.calls_per_step
     admitted = []

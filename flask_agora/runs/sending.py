@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -44,7 +45,7 @@ class Submission:
     agent: str | None = None
     persona: str | None = None
     model: str | None = None
-    attachments: list[str] = field(default_factory=list)
+    attachments: Sequence[str] = ()
     idempotency_key: str | None = None
     regenerate: bool = False
     calls_model: bool = True
