@@ -11,11 +11,15 @@ from flask_agora.providers.conversation import Conversation
 _CALL_ID = re.compile(r".{1,40}")
 _MISTRAL_CALL_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _MISTRAL = re.compile(r"stral|mixtral|pixtral", re.I)
+_NO_REPLY = {"role": "assistant", "content": "(No reply.)"}
+"""Mistral refuses a user's message right after a result, as a stopped run leaves it."""
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+"""Gemini refuses a step without a signature, and takes this one for calls that it did not make."""
 
 
-def request_body(request: ModelRequest, origin: str, fields: Json) -> bytes:
+def request_body(request: ModelRequest, origin: str, fields: Json, *, replay: bool = True) -> bytes:
     """The `fields`, with ``messages``, ``tools`` and ``tool_choice``."""
-    given = origin, request.system, bool(request.tools)
+    given = origin, request.system, bool(request.tools), replay
     prompt = Prompt(*given).through(request, given)
     if prompt.last_role in (None, "system", "assistant"):
         prompt.say("user", wire.CONTINUE)
@@ -29,10 +33,10 @@ def request_body(request: ModelRequest, origin: str, fields: Json) -> bytes:
 class Prompt(Conversation):
     """Roles alternate strictly, since the chat templates of many open models insist on it."""
 
-    def __init__(self, origin: str, system: str, has_tools: bool) -> None:
+    def __init__(self, origin: str, system: str, has_tools: bool, replay: bool) -> None:
         super().__init__()
-        self._origin, self._has_tools = origin, has_tools
-        self._accepted_id = _MISTRAL_CALL_ID if _MISTRAL.search(origin) else _CALL_ID
+        self._origin, self._has_tools, self._replay = origin, has_tools, replay
+        self._is_mistral = bool(_MISTRAL.search(origin))
         if system.strip():
             self.say("system", system)
 
@@ -49,6 +53,8 @@ class Prompt(Conversation):
     def say(self, role: str, content: str | list[Json]) -> None:
         if role == "assistant" and self.last_role in (None, "system"):
             self.say("user", wire.OPENING)
+        elif self._is_mistral and (self.last_role, role) == ("tool", "user"):
+            self.open.append(_NO_REPLY)
         if self.last_role != role:
             self.open.append({"role": role, "content": content})
             return
@@ -61,19 +67,27 @@ class Prompt(Conversation):
     def _add_input(self, message: Message) -> None:
         for part in message.parts:
             if part["type"] == "result" and self._has_tools:
-                # Results follow their calls at once, ahead of anything that was said meanwhile.
-                self.open.insert(len(self.open) - (self.last_role == "user"), self._result(part))
+                self._add_result(part)
             elif part["type"] == "file":
                 self.say("user", [_file(part)])
             elif text := _text(part):
                 self.say("user", text)
+
+    def _add_result(self, part: Part) -> None:
+        """Results follow their calls at once, ahead of anything that was said meanwhile."""
+        meanwhile = self.open.pop() if self.last_role == "user" else None
+        if self.open[-1:] == [_NO_REPLY]:
+            self.open.pop()
+        self.open.append(self._result(part))
+        if meanwhile:
+            self.say("user", meanwhile["content"])
 
     def _add_reply(self, message: Message) -> None:
         calls: list[Part] = []
         own: Json = {}
         for part in message.parts:
             if part["type"] == "opaque":
-                own = part if part.get("origin") == self._origin else own
+                own = part if self._replay and part.get("origin") == self._origin else own
             elif part["type"] == "call" and self._has_tools:
                 calls.append(part)
             elif text := _text(part):
@@ -84,6 +98,8 @@ class Prompt(Conversation):
             self.say("assistant", "")
         # Servers ask for their reasoning back only where it led to calls.
         sent = [self._call(call, own.get("calls", {}).get(call["id"])) for call in calls]
+        if "gemini" in self._origin and "reasoning_details" not in own.get("block", ()):
+            sent[0].setdefault("extra_content", _UNSIGNED)
         self.open[-1] |= {**own.get("block", {}), "tool_calls": sent}
 
     def _call(self, part: Part, extra: Json | None) -> Json:
@@ -99,7 +115,7 @@ class Prompt(Conversation):
 
     def _fitted(self, id: str) -> str:
         """An id that another provider made may be too long for this one."""
-        accepted = self._accepted_id.fullmatch(id)
+        accepted = (_MISTRAL_CALL_ID if self._is_mistral else _CALL_ID).fullmatch(id)
         return id if accepted else hashlib.sha256(id.encode()).hexdigest()[:9]
 
 
