@@ -22,7 +22,9 @@ def _names(values: Iterable[Any], option: str) -> tuple[str, ...]:
 
 def lists(names: Sequence[str] | None, tool: str) -> bool:
     """Whether a list of tools includes this one. No list is all of them; ``*`` is a wildcard."""
-    return names is None or any(fnmatchcase(tool, name) for name in names)
+    if names is None or tool in names:
+        return True
+    return any(fnmatchcase(tool, name) for name in names if "*" in name)
 
 
 @dataclass
