@@ -53,7 +53,9 @@ class AnthropicProvider:
         self.cache = cache
         self._fields: Json = {"model": model, "stream": True, **(options or {})}
         if effort:
-            self._fields["output_config"] = {"effort": effort}
+            self._fields["output_config"] = self._fields.get("output_config", {}) | {
+                "effort": effort
+            }
 
     def __repr__(self) -> str:
         return f"AnthropicProvider({self._id!r})"
@@ -91,12 +93,14 @@ class AnthropicProvider:
         try:
             return prompt, self._post(client, self._body(request, prompt))
         except Exception as error:
-            refused = getattr(error, "status_code", None) == 400 and "thinking" in str(error)
-            if not (refused and prompt.has_thinking):
+            # The SDK has dropped an access token that was refused, and will fetch another.
+            renews = getattr(error, "status_code", 0) == 401 and getattr(client, "credentials", 0)
+            # Thinking is also bound to what cannot be seen from here, such as the organization.
+            if prompt.has_thinking and failures.refuses_thinking(error):
+                prompt = Prompt.of(request, origin, replay=False)
+            elif not renews:
                 raise
-        # Thinking is also bound to what cannot be seen from here, such as the key's
-        # organization. A refused request is not billed, so this is still the same attempt.
-        prompt = Prompt.of(request, origin, replay=False)
+        # A refused request is not billed, so this is still the same attempt.
         return prompt, self._post(client, self._body(request, prompt))
 
     def _body(self, request: ModelRequest, prompt: Prompt) -> bytes:

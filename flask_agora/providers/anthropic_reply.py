@@ -39,7 +39,12 @@ class ReplyReader:
     def read(self, events: Iterable[bytes]) -> Iterator[Chunk]:
         pieces = self._pieces
         for data in events:
-            event = wire.decode(data)
+            try:
+                event = wire.decode(data)
+            except ValueError:
+                if data.strip() in (b"[DONE]", b""):  # Some gateways add these.
+                    continue
+                raise
             delta = event.get("delta")
             if delta and delta.get("type") == "text_delta":
                 pieces[event["index"]].append(delta["text"])

@@ -57,7 +57,13 @@ def translated() -> Iterator[None]:
         raise _from_exception(error) from error
 
 
-def said(error: Exception) -> str:
+def refuses_thinking(error: Exception) -> bool:
+    """Whether the request may pass once the thinking of earlier replies is left out."""
+    is_invalid = getattr(error, "status_code", None) == 400
+    return is_invalid and bool(re.search("thinking|signature", _said(error)))
+
+
+def _said(error: Exception) -> str:
     """All that the server said. The SDKs leave its codes, and a gateway's cause, out of `str`."""
     return f"{error} {getattr(error, 'body', '')}"
 
@@ -68,7 +74,7 @@ def _from_exception(error: Exception) -> ProviderError:
     response = getattr(error, "response", None)
     if isinstance(response, httpx2.Response):
         log.warning("The model's provider answered %d: %.2000s", response.status_code, error)
-        return _advised(_from_status(response.status_code, said(error)), response.headers)
+        return _advised(_from_status(response.status_code, _said(error)), response.headers)
     broken = (httpx2.RequestError, json.JSONDecodeError, UnicodeDecodeError)
     if isinstance(error, broken) or isinstance(error.__cause__, broken):
         return interrupted(error.__cause__ or error)

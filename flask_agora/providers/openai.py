@@ -54,7 +54,6 @@ class OpenAIProvider:
         self._fields: Json = {
             "model": model,
             "stream": True,
-            "stream_options": {"include_usage": True},
             **({"reasoning_effort": effort} if effort else {}),
             **(options or {}),
         }
@@ -73,19 +72,33 @@ class OpenAIProvider:
     def stream(self, request: ModelRequest) -> Iterator[Chunk]:
         reader = ReplyReader(request, f"openai:{self.model}")
         with failures.translated():
-            with contextlib.closing(self._post(request, reader.origin)) as response:
+            with contextlib.closing(self._open(request, reader.origin)) as response:
                 yield from reader.read(wire.event_data(response.iter_bytes()))
             reply = reader.reply()
         yield reply
 
-    def _post(self, request: ModelRequest, origin: str) -> Any:
+    def _open(self, request: ModelRequest, origin: str) -> Any:
+        client = self._clients.get(request.tenant)
+        fields = self._fields_for(client.base_url.host, request.max_tokens)
+        try:
+            return self._post(client, request_body(request, origin, fields))
+        except Exception as error:
+            if not failures.refuses_thinking(error):
+                raise
+        # A signature may be bound to a key, or to instructions that have since changed.
+        return self._post(client, request_body(request, origin, fields, replay=False))
+
+    def _fields_for(self, host: str, max_tokens: int) -> Json:
+        # OpenAI's newer models refuse the old name; several other servers ignore the new one.
+        is_openai = _OPENAI_MODEL.match(self.model) or host.endswith(_OPENAI_HOSTS)
+        cap = {"max_completion_tokens" if is_openai else "max_tokens": max_tokens}
+        # Mistral reports usage unasked, and refuses to be asked.
+        usage = {} if host.endswith(".mistral.ai") else {"stream_options": {"include_usage": True}}
+        return usage | self._fields | cap
+
+    def _post(self, client: Any, body: bytes) -> Any:
         import httpx2
 
-        client = self._clients.get(request.tenant)
-        # OpenAI's newer models refuse the old name; several other servers ignore the new one.
-        is_openai = _OPENAI_MODEL.match(self.model) or client.base_url.host.endswith(_OPENAI_HOSTS)
-        cap = {"max_completion_tokens" if is_openai else "max_tokens": request.max_tokens}
-        body = request_body(request, origin, self._fields | cap)
         # Azure's client reads the deployment from the body, so it needs a dict.
         data = {"body": wire.decode(body)} if self._hosts_client else {"content": body}
         options = {"max_retries": 0, "security": {"bearer_auth": True}}

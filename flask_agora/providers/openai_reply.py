@@ -31,7 +31,10 @@ _STOPS: dict[str, StopReason] = {
     "tool_calls": "calls",
     "length": "length",
     "content_filter": "refusal",
+    "model_length": "context_full",  # Mistral
 }
+_TEXT_OF_DETAIL = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_BROKEN_OFF = (None, "error", "insufficient_system_resource")
 
 
 @dataclass(slots=True)
@@ -74,7 +77,7 @@ class ReplyReader:
                 yield from self._take(choice.get("delta") or {})
 
     def reply(self) -> Reply:
-        if self._finish in (None, "error"):
+        if self._finish in _BROKEN_OFF:
             raise failures.interrupted("the stream ended before the reply did")
         parts = [part] if (part := self._opaque()) else []
         if self._text:
@@ -92,12 +95,23 @@ class ReplyReader:
             yield ThinkingDelta(text)
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
-        if text := delta.get("content") or delta.get("refusal"):
+        text = delta.get("content") or delta.get("refusal")
+        if type(text) is list:
+            yield from self._take_list(text)
+        elif text:
             self._refused |= bool(delta.get("refusal"))
             self._text.append(text)
             yield TextDelta(text)
         for piece in delta.get("tool_calls") or ():
             yield from self._extend_call(piece)
+
+    def _take_list(self, content: list[Json]) -> Iterator[Chunk]:
+        """Mistral's reasoning models send their thinking as part of the content."""
+        for item in content:
+            for thought in item.get("thinking") or ():
+                self._thinking.append(thought.get("text", ""))
+                yield ThinkingDelta(self._thinking[-1])
+            yield from self._take({"content": item.get("text")})
 
     def _extend_call(self, piece: Json) -> Iterator[Chunk]:
         function = piece.get("function") or {}
@@ -122,10 +136,9 @@ class ReplyReader:
         """OpenRouter streams a signed reasoning block in pieces, and wants it back whole."""
         last = self._details[-1] if self._details else {}
         same = all(detail.get(key) == last.get(key) for key in ("type", "index"))
-        name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
-            detail.get("type", "")
-        )
-        if same and name:
+        name = _TEXT_OF_DETAIL.get(detail.get("type", ""))
+        # A signature ends its block.
+        if same and name and not (last.get("signature") and detail.get(name)):
             text = (last.get(name) or "") + (detail.get(name) or "")
             last |= {key: value for key, value in detail.items() if value} | {name: text}
         else:
@@ -133,11 +146,11 @@ class ReplyReader:
 
     def _opaque(self) -> Part | None:
         text = "".join(self._thinking)
-        block: Json = {self._thinking_field: text} if text else {}
+        block: Json = {self._thinking_field: text} if self._thinking_field else {}
         if self._details:
             block = {"reasoning_details": self._details}
         extras = {call.id: call.extra for call in self._calls if call.extra}
-        if not (block or extras):
+        if not (text or block or extras):
             return None
         part = {"type": "opaque", "origin": self.origin, "block": block, "text": text}
         return part | {"calls": extras}

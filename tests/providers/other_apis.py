@@ -43,6 +43,8 @@ class ChatCompletions(Handler):
         for message in messages:
             role, calls = message["role"], message.get("tool_calls", [])
             require(message["content"] or calls, "empty message")
+            if "stral" in request["model"]:
+                require((previous, role) != ("tool", "user"), "role 'user' after role 'tool'")
             if role == "tool":
                 require(message["tool_call_id"] in waiting, "a result with no call")
                 waiting.remove(message["tool_call_id"])
@@ -55,6 +57,8 @@ class ChatCompletions(Handler):
                 require(NAME.fullmatch(call["function"]["name"]), "invalid call name")
                 require(isinstance(json.loads(call["function"]["arguments"]), dict), "arguments")
                 waiting.add(call["id"])
+            if calls and request["model"].startswith("gemini"):
+                require("extra_content" in calls[0], "a call is missing a thought_signature")
             previous = role
         require(not waiting, "a call with no result")
 

@@ -10,7 +10,7 @@ from flask_agora.messages import text_part
 from flask_agora.prices import Prices
 from flask_agora.providers import DEFAULT_MODEL, AnthropicProvider, OpenAIProvider, resolve
 from flask_agora.providers.base import ProviderError, ToolSpec
-from tests.support.model_server import answer, call, http_error, redacted, thinking
+from tests.support.model_server import Handler, answer, call, http_error, redacted, thinking
 
 SIGNED = [thinking("First."), redacted(), "Well.", thinking("Second."), call("find", number=7)]
 
@@ -127,6 +127,31 @@ def test_thinking_options_fit_under_the_output_cap(chat, option, cap, field):
     chat.turn(max_tokens=cap)
     assert chat.sent.get("thinking") == field
     assert chat.sent["output_config"] == {"effort": "low"}
+
+
+def test_effort_joins_an_output_config_among_the_options(chat):
+    chat.provider = chat.build(effort="low", options={"output_config": {"format": None}})
+    chat.turn()
+    assert chat.sent["output_config"] == {"format": None, "effort": "low"}
+
+
+def test_a_gateways_empty_events_and_end_mark_are_passed_over(chat, monkeypatch):
+    frame = Handler.frame
+    monkeypatch.setattr(Handler, "frame", lambda *both: frame(*both) + b"data:\n\ndata: [DONE]\n\n")
+    assert chat.turn().parts == [text_part("Hello.")]
+
+
+def test_an_access_token_that_is_refused_is_renewed_once(chat):
+    from anthropic import Anthropic
+    from anthropic.lib.credentials import AccessToken
+
+    tokens = iter(["revoked", "new"])
+    client = Anthropic(credentials=lambda **_: AccessToken(next(tokens), expires_at=None))
+    chat.provider = AnthropicProvider("claude-x", client=client)
+    chat.server.script([http_error(401), "Hello."])
+    chat.say("Hi")
+    assert list(chat.stream())[-1].stop == "end"
+    assert chat.sent.headers["authorization"] == "Bearer new"
 
 
 def test_a_missing_key_is_named_and_works_once_it_is_set(chat, monkeypatch):

@@ -1,15 +1,19 @@
+import json
 import sys
 from decimal import Decimal
 
+import httpx2
 import pytest
 
 from flask_agora.cost import Usage
 from flask_agora.errors import ConfigurationError
+from flask_agora.messages import Message, text_part
 from flask_agora.prices import Prices
 from flask_agora.providers import OpenAIProvider, resolve
-from flask_agora.providers.base import ProviderError
+from flask_agora.providers.base import ProviderError, TextDelta, ThinkingDelta
 from flask_agora.providers.wire import event_data
-from tests.support.model_server import answer, call
+from tests.providers.other_apis import FINISH_REASONS
+from tests.support.model_server import answer, call, http_error
 
 
 @pytest.fixture
@@ -79,6 +83,70 @@ def test_signed_reasoning_from_a_gateway_goes_back_whole(chat):
     sent = chat.sent["messages"][2]
     assert sent["reasoning_details"] == [kind | {"text": "Let me.", "signature": "sig"}]
     assert sent["tool_calls"][0]["extra_content"] == {"g": "sig"}
+
+
+def test_two_signed_blocks_with_one_index_stay_two(chat):
+    pieces = [{"text": "One."}, {"signature": "a"}, {"text": "Two."}, {"signature": "b"}]
+    kind = {"type": "reasoning.text", "index": 0}
+    chat.turn([*(delta(reasoning_details=[kind | piece]) for piece in pieces), call("find")])
+    chat.step("Done.")
+    sent = chat.sent["messages"][2]["reasoning_details"]
+    assert [(each["text"], each["signature"]) for each in sent] == [("One.", "a"), ("Two.", "b")]
+
+
+def test_reasoning_whose_signature_is_refused_does_not_break_the_thread(chat):
+    detail = {"type": "reasoning.encrypted", "data": "made under other instructions"}
+    chat.turn([delta(reasoning_details=[detail]), call("find")])
+    chat.server.script([http_error(400, "Invalid `signature` in `thinking` block"), "Done."])
+    assert list(chat.stream())[-1].parts == [text_part("Done.")]
+    assert "reasoning_details" not in chat.sent["messages"][2]
+
+
+def test_gemini_can_take_over_a_turn_whose_calls_it_did_not_sign(chat):
+    chat.turn([call("find"), call("find")])
+    chat.provider = chat.build("gemini-3-flash")
+    assert chat.step("Done.").stop == "end"
+
+
+def test_mistral_accepts_a_message_that_follows_a_result_or_comes_between_two(chat):
+    chat.provider = chat.build("mistral-large")
+    chat.turn([call("find"), call("find")])
+    for result in chat.messages.pop().parts:
+        chat.say("Meanwhile")
+        chat.messages.append(Message("tool", [result]))
+    chat.turn()
+    assert chat.sent["messages"][-1]["content"] == "Meanwhile\n\nMeanwhile\n\nHi"
+
+
+def test_mistrals_list_of_thinking_and_text_is_read(chat):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    reply = chat.turn([delta(content=[thought, {"type": "text", "text": "Well"}]), call("find")])
+    assert chat.chunks[:2] == [ThinkingDelta("Hm."), TextDelta("Well")]
+    assert [part.get("text") for part in reply.parts] == ["Hm.", "Well", None]
+    chat.step("Done.")
+    assert chat.sent["messages"][2].keys() == {"role", "content", "tool_calls"}
+
+
+def test_mistral_is_not_asked_for_the_usage_that_it_reports_anyway(chat):
+    from openai import OpenAI
+
+    def respond(request):
+        assert "stream_options" not in json.loads(request.content)
+        return httpx2.Response(200, text='data: {"choices": [{"finish_reason": "stop"}]}\n\n')
+
+    in_memory = httpx2.Client(transport=httpx2.MockTransport(respond), trust_env=False)
+    client = OpenAI(base_url="https://api.mistral.ai/v1", api_key="fake", http_client=in_memory)
+    chat.provider = OpenAIProvider("mistral-large", client=client)
+    assert chat.turn().stop == "end"
+
+
+def test_a_reply_that_the_server_cut_short_is_not_taken_for_whole(chat, monkeypatch):
+    monkeypatch.setitem(FINISH_REASONS, "end_turn", "model_length")
+    assert chat.turn().stop == "context_full"
+    monkeypatch.setitem(FINISH_REASONS, "end_turn", "insufficient_system_resource")
+    with pytest.raises(ProviderError) as caught:
+        chat.turn()
+    assert caught.value.retryable
 
 
 def test_call_ids_take_the_form_that_mistral_insists_on(chat):
