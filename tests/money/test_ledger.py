@@ -210,5 +210,7 @@ def test_a_call_inside_a_turn_is_not_blocked_by_the_turns_own_hold(make_host, mo
 
 def test_embeddings_with_no_owner_are_charged_to_the_tenant(host):
     scope = {"tenant": "a", "owner": ""}
-    side_calls.record(host.runtime, scope, "text-embedding-3-small", Usage(10**6), "embedding")
+    model = "text-embedding-3-small"
+    with side_calls.embedding(host.runtime, scope, None, model, 1, wait=False) as attempt:
+        attempt.usage = Usage(10**6)
     assert [(r["kind"], r["day_cost"]) for r in host.rows("budgets")] == [("tenant", 2 * 10**10)]

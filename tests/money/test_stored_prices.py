@@ -25,6 +25,12 @@ def used_usd(user):
     return [window["usedUsd"] for window in user.get("/quota").json["windows"]]
 
 
+def spend(host, model, usage):
+    scope = {"tenant": "a", "owner": "7"}
+    with side_calls.embedding(host.runtime, scope, None, model, 1, wait=False) as attempt:
+        attempt.usage = usage
+
+
 def seller(**costs):
     return {"models": {id.replace("_", "-"): {"cost": cost} for id, cost in costs.items()}}
 
@@ -85,13 +91,13 @@ def test_a_price_in_the_wrong_unit_warns_and_a_correction_restores_the_balance(
 
 def test_a_correction_prices_unpriced_calls_and_leaves_the_rest(host, clock, monkeypatch):
     monkeypatch.setattr(corrections, "_BATCH", 2)
-    scope, million = {"tenant": "a", "owner": "7"}, Usage(10**6)
+    million = Usage(10**6)
     clock("2027-03-01T12:00:00Z")
-    side_calls.record(host.runtime, scope, "own", million, "chat")
+    spend(host, "own", million)
     clock("2027-03-02T12:00:00Z")
     for name in ["own"] * 5 + ["other"]:
-        side_calls.record(host.runtime, scope, name, million, "chat")
-    side_calls.record(host.runtime, scope, "own", Usage(5, reported_cost=Decimal(1)), "chat")
+        spend(host, name, million)
+    spend(host, "own", Usage(5, reported_cost=Decimal(1)))
     with pytest.raises(Refusal, match="has no price"):
         corrections.correct(host.runtime, "own", since=0)
     host.runtime.prices.set("own", RIGHT)

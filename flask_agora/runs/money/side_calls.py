@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from flask_agora.actors import Scope
-from flask_agora.cost import Usage
 from flask_agora.messages import Json, estimate_tokens, new_id, text_tokens
 from flask_agora.providers.base import ModelRequest, Provider, ProviderError, Reply
 from flask_agora.runs import attempts
@@ -52,22 +51,6 @@ def embedding(
     without_output = ModelRequest("", [], (), max_tokens=0)
     with _OwnHold(runtime, scope, run_id, wait=wait).paying(attempt, without_output):
         yield attempt
-
-
-def record(
-    runtime: Runtime,
-    scope: Scope,
-    model: str,
-    usage: Usage,
-    purpose: str,
-    run_id: str | None = None,
-) -> None:
-    """Ledger a call that is over, such as for embeddings. An owner of ``""`` is the tenant."""
-    runtime.prices.prepare(model)
-    spend = budget.Spend(model, usage, "ok", purpose)
-    with runtime.store.write() as connection:
-        entry = budget.record(runtime, connection, scope, spend, run_id=run_id)
-    budget.announce(runtime, entry)
 
 
 def _ask(
