@@ -79,7 +79,15 @@ def _is_cross_site(settings: Settings) -> bool:
     if site is not None:
         return site not in ("same-origin", "none")
     # The scheme is left out, since a proxy that ends TLS hides it.
-    return origin is not None and origin.partition("://")[2].lower() != request.host.lower()
+    if origin is None or origin.partition("://")[2].lower() == request.host.lower():
+        return False
+    log.warning(
+        "Refused a write from the origin %r to the host %r. If they should be the same, have the "
+        "proxy pass on the Host header with its port.",
+        origin,
+        request.host,
+    )
+    return True
 
 
 def identify(runtime: Runtime) -> Caller:
