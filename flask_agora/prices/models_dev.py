@@ -68,8 +68,12 @@ def _offers(listing: Json, model: str) -> Iterator[tuple[str, Price]]:
 
 
 def _price(cost: Any) -> Price:
-    tiers = ((200_000, _rates(cost["context_over_200k"])),) if "context_over_200k" in cost else ()
-    return Price(_rates(cost), SYNCED, tiers)
+    rates = _rates(cost)
+    tiers = {int(tier["tier"]["size"]): _rates(tier) for tier in cost.get("tiers", ())}
+    # The older field is kept beside `tiers`, even where the true threshold is another.
+    if not tiers and "context_over_200k" in cost:
+        tiers[200_000] = _rates(cost["context_over_200k"])
+    return Price(rates, SYNCED, tuple(sorted(tiers.items(), reverse=True)))
 
 
 def _rates(cost: Any) -> Rates:

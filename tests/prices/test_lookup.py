@@ -5,7 +5,7 @@ import pytest
 
 from flask_agora.cost import Usage
 from flask_agora.errors import ConfigurationError
-from flask_agora.prices import Prices, context_window
+from flask_agora.prices import Prices, context_window, models_dev
 from flask_agora.prices.rates import CONSOLE, SYNCED, Price, parse_rates
 
 SONNET = "anthropic.claude-sonnet-4-5-20250929-v1:0"
@@ -118,3 +118,10 @@ def test_context_windows_and_embedding_prices_are_known():
     assert context_window("claude-haiku-4-5") == 200_000
     assert context_window("home-made") == 128_000
     assert Prices().cost("text-embedding-3-small", Usage(1_000_000))[0] == Decimal("0.02")
+
+
+def test_a_synced_price_has_the_tiers_that_models_dev_lists():
+    tiers = [flat(rate) | {"tier": {"size": size}} for size, rate in [(32_000, 2), (272_000, 3)]]
+    cost = flat(1) | {"tiers": tiers, "context_over_200k": flat(3)}
+    price = models_dev.price_in({"openai": {"models": {"new": {"cost": cost}}}}, "new")
+    assert [price.at(size).input for size in (32_000, 250_000, 272_001)] == [1, 2, 3]
