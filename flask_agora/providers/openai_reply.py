@@ -54,7 +54,8 @@ class ReplyReader:
         self._text: list[str] = []
         self._thinking: list[str] = []
         self._thinking_field = ""
-        self._details: list[Json] = []
+        self._details: list[tuple[Json, list[str]]] = []
+        """Each block of reasoning, with the pieces of its text."""
         self._ids = wire.CallIds(request)
         self._calls: list[_Call] = []
         self._open_calls: dict[int | None, _Call] = {}
@@ -134,21 +135,22 @@ class ReplyReader:
 
     def _add_detail(self, detail: Json) -> None:
         """OpenRouter streams a signed reasoning block in pieces, and wants it back whole."""
-        last = self._details[-1] if self._details else {}
+        last, pieces = self._details[-1] if self._details else ({}, [])
         same = all(detail.get(key) == last.get(key) for key in ("type", "index"))
         name = _TEXT_OF_DETAIL.get(detail.get("type", ""))
+        text = name and detail.get(name)
         # A signature ends its block.
-        if same and name and not (last.get("signature") and detail.get(name)):
-            text = (last.get(name) or "") + (detail.get(name) or "")
-            last |= {key: value for key, value in detail.items() if value} | {name: text}
+        if same and name and not (text and last.get("signature")):
+            last |= {key: value for key, value in detail.items() if value}
+            pieces.append(text or "")
         else:
-            self._details.append(detail)
+            self._details.append((detail, [text or ""]))
 
     def _opaque(self) -> Part | None:
         text = "".join(self._thinking)
         block: Json = {self._thinking_field: text} if self._thinking_field else {}
         if self._details:
-            block = {"reasoning_details": self._details}
+            block = {"reasoning_details": [_whole(*detail) for detail in self._details]}
         extras = {call.id: call.extra for call in self._calls if call.extra}
         if not (text or block or extras):
             return None
@@ -161,6 +163,11 @@ class ReplyReader:
         fixed = text_tokens(request.system + str(request.tools))
         output = estimate_tokens([Message("assistant", parts)])
         return Usage(fixed + estimate_tokens(request.messages), output)
+
+
+def _whole(detail: Json, pieces: list[str]) -> Json:
+    name = _TEXT_OF_DETAIL.get(detail.get("type", ""))
+    return detail | {name: "".join(pieces)} if name else detail
 
 
 def _usage(usage: Json) -> Usage:

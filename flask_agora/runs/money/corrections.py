@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from flask_agora.runs.runtime import Runtime
 
 _BATCH = 500
+_PAUSE_SECONDS = 0.005
+"""Between batches. On SQLite nothing else would let a gevent worker serve, or renew its leases."""
 _COUNTS = (
     "input_tokens",
     "output_tokens",
@@ -70,6 +72,7 @@ def correct(runtime: Runtime, model: str, *, since: float, by: Actor | None = No
                 _log(connection, model, entries, by)
         count, last = count + len(entries), ids[-1]
         total += sum(entry["cost"] for entry in entries)
+        time.sleep(_PAUSE_SECONDS)
 
 
 def _differences(connection: sa.Connection, ids: Sequence[str], price: Price) -> list[Json]:
