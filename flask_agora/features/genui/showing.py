@@ -42,6 +42,7 @@ def _tool(name: str, description: str, catalog: Catalog, entry: Entry | None) ->
         description=description,
         given_arguments=_TreeArguments(catalog, entry),
         anonymous=True,
+        shown=True,
         extras={"draft": functools.partial(Draft, catalog, entry.name if entry else None)},
     )
 
