@@ -56,6 +56,7 @@ function write({ id, closed, open, plain }) {
 // A full piece ends with its line, so that no seam shows, unless the line alone would fill one.
 function extend(block, text) {
   while (block.lastElementChild?.matches("p, ul, ol, li, blockquote, pre, pre > code")) block = block.lastElementChild;
+  if (block.lastElementChild?.matches("table")) return; // Its rows come with the next drawing, and not as raw text.
   const piece = block.lastElementChild?.matches(".piece") ? block.lastElementChild : block;
   const held = piece.textContent;
   const lineEnd = text.indexOf("\n") + 1;
@@ -71,10 +72,26 @@ scroller.addEventListener("scroll", () => {
   const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
   if (atEnd || scroller.scrollTop < scrolledTo) following = atEnd;
   scrolledTo = scroller.scrollTop;
+  byId("latest").hidden = following || !transcript.dataset.live;
+});
+byId("latest").addEventListener("click", () => {
+  following = true;
+  scroller.scrollTo(0, scroller.scrollHeight);
+  scroller.focus();
 });
 const follower = new ResizeObserver(() => following && transcript.dataset.live && scroller.scrollTo(0, scroller.scrollHeight));
 follower.observe(transcript);
 follower.observe(scroller);
+
+// Copying a selection gives both rich and plain text, and works on a site without HTTPS.
+transcript.addEventListener("click", ({ target }) => {
+  const button = target.closest("[data-copy]");
+  if (!button) return;
+  getSelection().selectAllChildren(button.closest("[data-revision]").querySelector(".answer"));
+  if (document.execCommand("copy")) button.dataset.copy = "done";
+  getSelection().removeAllRanges();
+  setTimeout(() => (button.dataset.copy = ""), 1500);
+});
 
 // The connection
 
@@ -83,7 +100,9 @@ let connection;
 
 async function listen(controller, heard) {
   let silence = setTimeout(() => controller.abort(), SILENCE_MS);
-  const response = await fetch(transcript.dataset.live, { signal: controller.signal });
+  const url = new URL(transcript.dataset.live, location.href);
+  url.searchParams.set("revision", transcript.dataset.revision ?? "");
+  const response = await fetch(url, { signal: controller.signal });
   if (response.status === 404) return location.assign(byId("new-chat").href);
   if (response.status === 401) return location.reload();
   if (!response.ok) return;
@@ -95,9 +114,10 @@ async function listen(controller, heard) {
     lines[0] = rest + lines[0];
     rest = lines.pop();
     for (const line of lines.filter((each) => each.startsWith("data:"))) {
-      const { html = {}, order, text = [] } = JSON.parse(line.slice(5));
+      const { html = {}, order, revision, text = [] } = JSON.parse(line.slice(5));
       for (const [id, item] of Object.entries(html)) put(id, item);
       if (order) arrange(order);
+      if (revision !== undefined) transcript.dataset.revision = revision;
       text.forEach(write);
       heard();
     }
@@ -122,7 +142,11 @@ async function connect(failures = 0) {
 document.addEventListener("visibilitychange", () => connect());
 addEventListener("online", () => connect());
 // These writes cause no event, so the page asks for a fresh look.
-htmx.on("htmx:afterRequest", ({ detail }) => detail.successful && "refresh" in detail.elt.dataset && connect());
+htmx.on("htmx:afterRequest", ({ detail: { successful, elt } }) => {
+  if (!successful || !("refresh" in elt.dataset)) return;
+  elt.closest(":popover-open")?.hidePopover();
+  connect();
+});
 connect();
 
 // The composer
@@ -135,6 +159,7 @@ composer.addEventListener("htmx:configRequest", (event) => {
   const text = message.value;
   const attachments = [...uploads.children].map(({ dataset }) => ({ mediaId: dataset.mediaId }));
   const uploading = attachments.some(({ mediaId }) => !mediaId);
+  if (uploading) toast(uploads.dataset.unfinished);
   if (uploading || !(text.trim() || attachments.length)) return event.preventDefault();
   const content = JSON.stringify([text, attachments]);
   if (attempt.content !== content) {
@@ -162,8 +187,10 @@ composer.addEventListener("htmx:afterRequest", ({ target, detail }) => {
   if (isNew || sent.queued) connect();
 });
 
+// A phone's keyboard has no Shift+Enter, so there Enter starts a new line.
+const touchOnly = matchMedia("(pointer: coarse)").matches;
 message.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing || touchOnly) return;
   event.preventDefault();
   composer.requestSubmit();
 });
@@ -192,6 +219,13 @@ message.addEventListener("paste", ({ clipboardData }) => {
   // Cells copied from a spreadsheet come as text and as a picture: the text is what was meant.
   if (byId("files") && !clipboardData.types.includes("text/plain")) [...clipboardData.files].forEach(upload);
 });
+for (const name of ["dragover", "drop"]) {
+  document.addEventListener(name, (event) => {
+    if (!byId("files") || !event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    if (name === "drop") [...event.dataTransfer.files].forEach(upload);
+  });
+}
 
 function suggest(text) {
   message.value = text;
@@ -204,4 +238,4 @@ document.addEventListener("keydown", ({ key }) => {
   if (key === "Escape" && !document.querySelector(":popover-open")) tellWidget("agora:close");
 });
 tellWidget("agora:thread", composer.elements.threadId.value);
-if (!frameElement && matchMedia("(pointer: fine)").matches) message.focus();
+if (!frameElement && !touchOnly) message.focus();

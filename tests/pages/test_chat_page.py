@@ -36,6 +36,43 @@ def test_an_answer_streams_as_markdown_and_outlives_a_reload_and_a_lost_connecti
     expect(button(page, "Stop")).to_have_count(0)
 
 
+def test_a_long_draft_is_kept_in_pieces_with_no_seam(site, model, hold):
+    model.script([answer("```\nstart\n more```", hold=hold, after=2)])
+    page = site.open()
+    say(page, "Count")
+    draft = page.locator(".prose[aria-busy] code")
+    expect(draft).to_contain_text("start")
+    text = "".join(f"line {number}\n" for number in range(1000))
+    page.evaluate(
+        """text => {
+          const { id } = document.querySelector(".prose[aria-busy]").parentElement;
+          for (const plain of text.match(/.{1,7}/gs)) write({ id, plain });
+        }""",
+        text,
+    )
+    expect(draft.locator(".piece")).to_have_count(4)
+    assert draft.text_content().endswith(text)
+    assert all(piece.startswith("line") for piece in draft.locator(".piece").all_text_contents())
+
+
+def test_the_reader_can_leave_the_end_return_to_it_and_copy_an_answer(site, model):
+    lines = [f"line {number}\n" for number in range(100)]
+    model.script([f"```\n{''.join(lines)}```"])
+    page = site.open(permissions=["clipboard-read"])
+    say(page, "Count")
+    expect(button(page, "Regenerate")).to_be_in_viewport()
+    latest = button(page, "Go to the end")
+    page.mouse.move(600, 200)
+    page.mouse.wheel(0, -2000)
+    expect(latest).to_be_visible()
+    expect(button(page, "Copy")).not_to_be_in_viewport()
+    latest.click()
+    expect(button(page, "Copy")).to_be_in_viewport()
+    expect(latest).to_be_hidden()
+    button(page, "Copy").click()
+    assert page.evaluate("navigator.clipboard.readText()").strip() == "".join(lines).strip()
+
+
 def test_tools_show_their_progress_and_a_retry_replaces_its_partial_text(site, live, model, hold):
     @live.agora.tool
     def find_order(number: int) -> str:
@@ -103,6 +140,7 @@ def test_chats_are_listed_renamed_and_deleted_on_a_phone(site, live):
     chats.last.click()
 
     button(page, "Rename").click()
+    expect(page.get_by_label("Title")).to_be_focused()
     page.get_by_label("Title").fill("Renamed")
     button(page, "Save").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Renamed")
@@ -237,6 +275,25 @@ def test_the_inbox_gains_cards_and_outcomes_without_losing_what_is_typed(site, l
     poll()
     expect(cards.last).to_contain_text("Refunded 5")
     assert ran == [(2, 5)]
+
+
+def test_on_a_phone_the_widget_fits_a_page_that_overflows_and_enter_starts_a_line(site, live):
+    @live.app.get("/wide")
+    def wide():
+        return live.app.jinja_env.from_string(
+            '<!doctype html><link rel="icon" href="data:,"><meta name="viewport" '
+            'content="width=device-width, initial-scale=1"><hr width="450">{{ agora_widget() }}'
+        ).render()
+
+    page = site.open("/wide", prefix="", is_mobile=True, has_touch=True, **PHONE)
+    page.get_by_label("Assistant").tap()
+    for part in (page.locator("iframe"), page.get_by_label("Assistant")):
+        box = part.bounding_box()
+        assert box["x"] + box["width"] <= PHONE["viewport"]["width"]
+    composer = page.frame_locator("iframe").get_by_label("Message", exact=True)
+    expect(composer).to_be_focused()
+    composer.press_sequentially("a\nb")
+    expect(composer).to_have_value("a\nb")
 
 
 def test_the_widget_keeps_to_itself_and_follows_the_user_from_page_to_page(site, live):

@@ -62,6 +62,21 @@ def test_somebody_elses_chat_is_not_found(host, other):
     assert "A secret" not in resumed.text
 
 
+def test_a_page_that_is_up_to_date_is_not_drawn_again(host, model):
+    host.add_refund(approver="finance")
+    id, user = propose(host, model), host.user()
+    thread = host.rows("threads")[0]["id"]
+    [revision] = re.findall(
+        r'data-live="[^"]+" data-revision="(\w+)"', user.get(f"/?thread={thread}").text
+    )
+    shown = {"revision": revision}
+    assert first_update(user, thread, query_string=shown) == shown
+    host.user("finance").approve(id)
+    changed = first_update(user, thread, query_string=shown)
+    assert "Refunded 5" in changed["html"][f"a-{id}"]
+    assert changed["revision"] != revision
+
+
 def test_the_inbox_holds_only_what_the_actor_may_decide(host, model):
     ran = host.add_refund(approver="finance")
     id = propose(host, model)

@@ -14,7 +14,7 @@ from flask_agora.web.bodies import Body
 from flask_agora.web.chat import Send, submit
 from flask_agora.web.pages.live import LivePage
 from flask_agora.web.pages.rendering import html_response, page, refusal_page, render_macro
-from flask_agora.web.pages.transcript import Item, Transcript
+from flask_agora.web.pages.transcript import Item, Transcript, revision_of
 from flask_agora.web.responses import streamed
 from flask_agora.web.routing import Caller, Routes
 
@@ -34,6 +34,11 @@ class ChatQuery(Window):
     agent: str | None = None
 
 
+class LiveQuery(Window):
+    revision: str | None = None
+    """Of what the page shows already."""
+
+
 class OlderThreads(Body):
     time: float
     id: str
@@ -51,6 +56,8 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
     agent = (
         _agent_of(caller, thread) if thread else sending.choose_agent(runtime, actor, query.agent)
     )
+    items = [*transcript.history(), *transcript.ending()] if transcript else []
+    around = _surroundings(caller, transcript, query.messages)
     return page(
         caller,
         "chat.html",
@@ -60,8 +67,9 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
         models=runtime.catalog.offered(actor, agent),
         has_components="genui" in runtime.features,
         size=query.messages,
-        items=[*transcript.history(), *transcript.ending()] if transcript else [],
-        around={item.id: item for item in _surroundings(caller, transcript, query.messages)},
+        items=items,
+        around={item.id: item for item in around},
+        revision=revision_of([*items, *around]),
     )
 
 
@@ -112,13 +120,13 @@ def older_threads(caller: Caller, query: OlderThreads) -> Response:
     return html_response(render_macro("chat/items.html", "thread_links", **listed))
 
 
-@routes.get("/ui/threads/<id>/live", query=Window)
-def live_page(caller: Caller, id: str, query: Window) -> Response:
+@routes.get("/ui/threads/<id>/live", query=LiveQuery)
+def live_page(caller: Caller, id: str, query: LiveQuery) -> Response:
     """Stream the changes to a thread's page, as HTML."""
     thread, size = threads.owned(caller.runtime, caller.actor, id), query.messages
     live = LivePage(caller, thread.id, size, lambda read: _surroundings(caller, read, size))
     follower = ThreadFollower(caller.runtime, thread.id)
-    return streamed(follower, live.frames(follower))
+    return streamed(follower, live.frames(follower, query.revision))
 
 
 @routes.post("/ui/send", body=Send)

@@ -15,7 +15,7 @@ from flask_agora.store.database import UNAVAILABLE
 from flask_agora.store.tables.base import encode
 from flask_agora.web.pages.drafts import Drafts
 from flask_agora.web.pages.rendering import locale, speaking
-from flask_agora.web.pages.transcript import Item, Transcript
+from flask_agora.web.pages.transcript import Item, Transcript, revision_of
 from flask_agora.web.responses import HEARTBEAT
 from flask_agora.web.routing import Caller
 
@@ -37,27 +37,35 @@ class LivePage:
         self._sent: dict[str, Item] = {}
         self._running = False
 
-    def frames(self, follower: Follower) -> Iterator[bytes]:
+    def frames(self, follower: Follower, shown: str | None) -> Iterator[bytes]:
+        """``shown`` is the revision that the page has. If it is current, nothing is drawn again."""
         try:
             for batch in follower.batches():
                 changed = [self._drafts.read(event) for _, event in batch]
                 # In a silence, a run that is shown as going on may have ended unheard.
                 unsure = not self._sent or (self._running and not batch)
-                update = self._changes() if any(changed) or unsure else {}
+                update = self._changes(shown) if any(changed) or unsure else {}
                 if text := self._drafts.take_text():
                     update["text"] = text
                 yield b"data: %b\n\n" % encode(update) if update else HEARTBEAT
         except (Refusal, *UNAVAILABLE):
             return  # The page connects again, and is then told why it cannot.
 
-    def _changes(self) -> Json:
+    def _changes(self, shown: str | None) -> Json:
         caller = self._caller
         user_id = caller.identity[0] if caller.identity else None
         with host_context(caller.runtime.app, self._origin, user_id), speaking(self._locale):
             transcript = Transcript.read(caller, self._thread_id, self._size)
-            listed = [*transcript.history(), *self._drafts.items(transcript), *transcript.ending()]
+            drafts = self._drafts.items(transcript)
+            listed = [*transcript.history(), *drafts, *transcript.ending()]
             items = {item.id: item for item in (*listed, *self._surroundings(transcript))}
-            html = {id: item.render() for id, item in items.items() if self._sent.get(id) != item}
-        same = not html and list(items) == list(self._sent)
-        self._sent, self._running = items, transcript.running_id is not None
-        return {} if same else {"order": [item.id for item in listed], "html": html}
+            self._running = transcript.running_id is not None
+            # A page with a draft has no revision, since the draft's text is not in its item.
+            revision = "" if self._running or drafts else revision_of(items.values())
+            before, self._sent = self._sent, items
+            if not before and revision == shown:
+                return {"revision": revision}
+            html = {id: item.render() for id, item in items.items() if before.get(id) != item}
+        if not html and list(items) == list(before):
+            return {}
+        return {"order": [item.id for item in listed], "html": html, "revision": revision}

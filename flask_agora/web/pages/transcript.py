@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -33,6 +33,11 @@ class Item(NamedTuple):
         html = render_macro("chat/items.html", self.macro, **self.values)
         revision = hashlib.sha256(html.encode()).hexdigest()[:12]
         return Markup('<div id="{}" data-revision="{}">{}</div>').format(self.id, revision, html)
+
+
+def revision_of(items: Iterable[Item]) -> str:
+    """Of a whole page, without drawing it."""
+    return hashlib.sha256(ascii(list(items)).encode()).hexdigest()[:16]
 
 
 @dataclass
@@ -74,6 +79,10 @@ class Transcript:
                 asker = message.id
             found |= {(asker, part["call_id"]): part for part in message.parts if "call_id" in part}
         return found
+
+    @cached_property
+    def _approval_by_id(self) -> dict[str, Approval]:
+        return {approval.id: approval for approval in self.approvals}
 
     def history(self) -> Iterator[Item]:
         """Messages, and among them each card at the time when it was asked for."""
@@ -117,7 +126,7 @@ class Transcript:
             elif view["role"] == "reasoning":
                 yield Item(id, "reasoning", {"text": view["content"]})
             elif message.role == "note" and "approvalId" in metadata:
-                found = next((a for a in self.approvals if a.id == metadata["approvalId"]), None)
+                found = self._approval_by_id.get(metadata["approvalId"])
                 known = {"result": found.result, "reason": found.reason} if found else {}
                 yield Item(id, "outcome", {"message": view, **known})
             elif message.role != "tool" and message.text:
