@@ -5,6 +5,12 @@ TURNS ?= 2000
 
 BIN := .venv/bin
 CORE_TESTS := tests/runs/test_turns.py tests/store tests/cli tests/faults tests/test_hosts.py
+# Between them, these use each library that the core does not.
+LIBRARY_TESTS := tests/test_extension.py tests/prices tests/providers tests/pages/test_markdown.py \
+	tests/governance/test_permissions.py tests/protocols/test_mcp_client.py \
+	$(addprefix tests/features/, attachments/test_uploads.py guardrails/test_detectors.py \
+	retrieval/test_back_ends.py retrieval/test_embedders.py retrieval/test_files.py \
+	telemetry/test_spans.py)
 EXTRAS = $(shell $(PYTHON) -c "import tomllib; \
 	print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'], sep=',')")
 
@@ -18,9 +24,11 @@ test: setup
 
 test-oldest: .venv/.pip
 	$(PYTHON) -m venv --without-pip .venv/oldest
-	$(BIN)/python -m pip --python .venv/oldest/bin/python install --quiet \
-		--editable ".[server,postgres,mysql]" --group dev --requirement tests/oldest.txt
-	.venv/oldest/bin/python -m pytest -n 2 --dist loadfile -m "not opt_in" $(or $(ARGS),$(CORE_TESTS))
+	$(PYTHON) tests/oldest.py > .venv/oldest/floors.txt
+	$(BIN)/python -m pip --python .venv/oldest/bin/python install --quiet --no-compile \
+		--editable ".[$(EXTRAS)]" --group dev --constraint .venv/oldest/floors.txt
+	.venv/oldest/bin/python -m pytest -n 2 --dist loadfile -m "not opt_in" \
+		$(or $(ARGS),$(CORE_TESTS) $(LIBRARY_TESTS))
 
 lint: setup
 	$(BIN)/ruff check .
