@@ -6,11 +6,12 @@ import threading
 import weakref
 
 import sqlalchemy as sa
-from flask import Flask
+from flask import Flask, g, request, session
 
 from flask_agora import features
 from flask_agora.config import Settings
 from flask_agora.declarations import Declarations
+from flask_agora.runs import warming
 from flask_agora.runs.governance import gate
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store import migrate
@@ -28,6 +29,13 @@ def _close_all() -> None:
         runtime.close()
 
 
+def _forget_another_clients_user() -> None:
+    """Flask-Login keeps its user in ``g``, which clients share if a test holds an app context."""
+    signed_in = session.get("_user_id")
+    if signed_in is not None and "_login_user" in g and g._login_user.get_id() != signed_in:
+        del g._login_user
+
+
 class Installation:
     def __init__(self, app: Flask, settings: Settings, declarations: Declarations) -> None:
         self.app, self.settings, self.declarations = app, settings, declarations
@@ -37,6 +45,8 @@ class Installation:
         self._database: sa.URL | sa.Engine | None = None
         self._locks: dict[int, threading.RLock] = {}
         self._serving: int | None = None
+        if warming.is_gevent_server():
+            warming.import_sdks(settings, declarations)
 
     def runtime(self) -> Runtime:
         wanted = (os.getpid(), self.declarations.version)
@@ -57,6 +67,8 @@ class Installation:
 
     def serve(self) -> None:
         """From its first request on, a web process sweeps. That request does not wait for it."""
+        if self.app.testing and request.blueprint == "agora":
+            _forget_another_clients_user()
         if self._serving != os.getpid() and not self.settings.is_eager(self.app):
             self._serving = os.getpid()
             Tasks().spawn(self._start_sweeping, awaited=False)
@@ -68,6 +80,7 @@ class Installation:
             self._serving = None
             raise
         runtime.sweeper.wake()
+        warming.import_sdks(self.settings, self.declarations)
 
     def _build(self) -> Runtime:
         store = self.open_store()
@@ -78,10 +91,14 @@ class Installation:
             raise
         return Runtime(self.app, self.settings, self.declarations, store)
 
-    def _load(self, runtime: Runtime, wanted: tuple[int, int]) -> None:
+    def equip(self, runtime: Runtime) -> None:
+        """Install the features that are on, and raise for a declaration that names nothing."""
         features.install(runtime)
         self.declarations.check(features.tool_names(runtime))
         gate.check_declarations(runtime, features.tool_names(runtime))
+
+    def _load(self, runtime: Runtime, wanted: tuple[int, int]) -> None:
+        self.equip(runtime)
         # Ready already, so that a `start` hook can use the extension.
         self._ready = wanted
         if runtime not in _runtimes:

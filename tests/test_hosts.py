@@ -5,15 +5,19 @@ import subprocess
 import sys
 
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.autogenerate.api import AutogenContext
+from alembic.migration import MigrationContext
 from flask import Flask
 from flask_login import LoginManager, UserMixin, login_user
 from flask_sqlalchemy import SQLAlchemy
 from flask_wtf import CSRFProtect
 
 from flask_agora import Actor, Agora, ConfigurationError, current_actor
+from flask_agora.testing import reset
 from tests.faults.deployment import Deployment, text_of
 from tests.support.model_server import Hold, answer, call
-from tests.support.services import WebServer, environment, free_port
+from tests.support.services import Gunicorn, WebServer, environment, free_port, wait_until
 
 
 class User(UserMixin):
@@ -30,7 +34,7 @@ def new_app(model, tmp_path):
         app = Flask(name, instance_path=str(tmp_path / name))
         app.config.update(TESTING=True, SECRET_KEY="test", **config)
         LoginManager(app).user_loader(User)
-        app.add_url_rule("/login", "login", lambda: str(login_user(User("7"))))
+        app.add_url_rule("/login/<id>", "login", lambda id: str(login_user(User(id))))
         apps.append(app)
         return app
 
@@ -39,9 +43,9 @@ def new_app(model, tmp_path):
         app.extensions["agora"].runtime().close()
 
 
-def signed_in(app):
+def signed_in(app, id="7"):
     client = app.test_client()
-    client.get("/login")
+    client.get(f"/login/{id}")
     return client
 
 
@@ -173,3 +177,62 @@ def test_flask_run_streams_and_executes_a_proposal(model, tmp_path, sqlite_url):
         [approval] = finance.get("/approvals/mine").json()["items"]
         finance.approve(approval["id"])
         assert finance.wait_for(f"/approvals/{approval['id']}", "succeeded")["result"] == "Paid 7"
+
+
+WATCHED_HOST = """
+import sys
+
+from flask import Flask
+
+from flask_agora import Agora
+
+app = Flask(__name__)
+Agora(app)
+at_start = "anthropic" in sys.modules
+app.get("/")(lambda: {"at_start": at_start, "now": "anthropic" in sys.modules})
+"""
+
+
+@pytest.mark.parametrize(("worker_class", "at_start"), [("gevent", True), ("gthread", False)])
+def test_a_server_imports_the_sdk_before_any_turn(model, start, tmp_path, worker_class, at_start):
+    (tmp_path / "app.py").write_text(WATCHED_HOST)
+    web = start(Gunicorn("app:app", worker_class=worker_class, cwd=tmp_path, env=model.env))
+    with web.client() as client:
+        assert client.get("/").json()["at_start"] == at_start
+        wait_until(lambda: client.get("/").json()["now"])
+    assert not model.requests
+
+
+def test_clients_keep_their_own_users_while_a_test_holds_an_app_context(new_app):
+    app = new_app()
+    Agora(app)
+    with app.app_context():
+        first, second = signed_in(app, "7"), signed_in(app, "8")
+        chat(first)
+        counts = [len(each.get("/agent/threads").json["items"]) for each in (first, second)]
+    assert counts == [1, 0]
+
+
+def test_reset_refuses_an_app_that_is_not_under_test(new_app):
+    app = new_app()
+    Agora(app)
+    chat(signed_in(app))
+    app.testing = False
+    with pytest.raises(ConfigurationError, match="TESTING"):
+        reset(app)
+    assert len(signed_in(app).get("/agent/threads").json["items"]) == 1
+
+
+@pytest.mark.parametrize("private_list", [True, False], ids=["filtered", "taken out"])
+def test_alembic_with_include_schemas_leaves_the_vectors_alone(
+    make_host, postgresql_url, monkeypatch, private_list
+):
+    host = make_host(SQLALCHEMY_DATABASE_URI=postgresql_url)
+    if not private_list:
+        monkeypatch.setattr(AutogenContext, "run_name_filters", lambda *_: True)
+    with host.runtime.store.write() as connection:
+        for schema in ("agora_vectors", "reports"):
+            connection.exec_driver_sql(f"CREATE SCHEMA {schema} CREATE TABLE vectors (id int)")
+        context = MigrationContext.configure(connection, opts={"include_schemas": True})
+        changes = compare_metadata(context, host.db.metadata)
+    assert [(kind, table.schema) for kind, table in changes] == [("remove_table", "reports")]

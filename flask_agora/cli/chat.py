@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 import click
 from flask.cli import with_appcontext
+from sqlalchemy.exc import DataError
 
 from flask_agora.actors import Actor
+from flask_agora.cli import cause
 from flask_agora.errors import Refusal
 from flask_agora.features import questions
 from flask_agora.identity import Identity
@@ -24,7 +26,9 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 @click.command()
 @click.argument("message", required=False)
-@click.option("--user", "user_id", required=True, metavar="ID", help="The user to act as.")
+@click.option(
+    "--user", "user_id", required=True, metavar="ID", help="The id of the user to act as."
+)
 @click.option("--tenant", metavar="ID", help="For an actor_loader that takes a tenant.")
 @click.option("--agent", metavar="NAME", help="An agent other than the default one.")
 @click.option("--thread", "thread_id", metavar="ID", help="A thread of the user's to go on with.")
@@ -64,7 +68,12 @@ class Conversation:
     def sign_in(self) -> tuple[Actor, Identity]:
         # In a context of its own, so that no connection is held while the person types.
         with self.runtime.app.app_context():
-            found = self.runtime.identities.of_user(self.user_id, self.tenant)
+            try:
+                found = self.runtime.identities.of_user(self.user_id, self.tenant)
+            except (ValueError, DataError) as error:
+                raise click.ClickException(
+                    f"--user takes a user's id, and {self.user_id!r} was refused: {cause(error)}"
+                ) from error
         if found is None:
             hint = "" if self.tenant else " If the app has tenants, give --tenant."
             raise click.ClickException(f"There is no active user {self.user_id!r}.{hint}")

@@ -1,9 +1,14 @@
 """Checks of the app itself: its config, its declarations, its login and its models."""
 
+import os
 from collections.abc import Iterator
+from typing import Any
 
-from flask_agora import features
+from flask import Flask
+from flask.sessions import SecureCookieSessionInterface
+
 from flask_agora.cli.findings import Finding, fail, ok, warn
+from flask_agora.config import PREFIX, Settings
 from flask_agora.prices.lookup import unpriced
 from flask_agora.providers.base import ProviderError
 from flask_agora.runs.runtime import Runtime
@@ -20,6 +25,13 @@ def app(runtime: Runtime) -> Iterator[Finding]:
         )
     if runtime.app.debug:
         yield warn("Debug mode is on.", "Outside development, unset FLASK_DEBUG.")
+    keys = {PREFIX + name.upper() for name in Settings.model_fields}
+    for key in sorted((keys & os.environ.keys()) - runtime.app.config.keys()):
+        yield warn(
+            f"{key} is in the environment but not in app.config, so it has no effect.",
+            f"Copy it there before init_app, or name it FLASK_{key} and call "
+            "app.config.from_prefixed_env().",
+        )
     if not (ASSETS / "static/vendor/htmx.min.js").exists():
         yield fail(
             "htmx is missing, so the pages will not work.",
@@ -31,8 +43,7 @@ def app(runtime: Runtime) -> Iterator[Finding]:
 
 
 def declarations(runtime: Runtime) -> Iterator[Finding]:
-    features.install(runtime)
-    runtime.declarations.check(features.tool_names(runtime))
+    runtime.app.extensions["agora"].equip(runtime)
     kinds = [tool.kind for tool in runtime.declarations.tools.values()]
     yield ok(
         f"Reads: {kinds.count('read')}. Actions: {kinds.count('action')}. "
@@ -43,9 +54,10 @@ def declarations(runtime: Runtime) -> Iterator[Finding]:
 def identity(runtime: Runtime) -> Iterator[Finding]:
     callback, tools = runtime.declarations.callback, runtime.declarations.tools
     manager = getattr(runtime.app, "login_manager", None)
-    if "identity_loader" in callback or manager:
-        source = "identity_loader" if "identity_loader" in callback else "Flask-Login"
-        yield ok(f"Users come from {source}.")
+    if "identity_loader" in callback:
+        yield ok("Users come from identity_loader.")
+    elif manager:
+        yield _flask_login(runtime.app, manager)
     elif runtime.settings.anonymous:
         yield ok("Every visitor is anonymous.")
         return
@@ -67,6 +79,15 @@ def identity(runtime: Runtime) -> Iterator[Finding]:
             "Users cannot be loaded again, so an action would run for one disabled since asking.",
             "Register @agora.actor_loader.",
         )
+
+
+def _flask_login(app: Flask, manager: Any) -> Finding:
+    if not manager.request_callback:
+        if not manager.user_callback:
+            return fail("Flask-Login cannot load a user.", "Register @login_manager.user_loader.")
+        if not app.secret_key and isinstance(app.session_interface, SecureCookieSessionInterface):
+            return fail("Nobody can sign in, since Flask cannot keep a session.", "Set SECRET_KEY.")
+    return ok("Users come from Flask-Login.")
 
 
 def models(runtime: Runtime) -> Iterator[Finding]:

@@ -43,10 +43,25 @@ def _tables(runtime: Runtime, store: Store) -> Iterator[Finding]:
         yield ok(f"{url} is at version {stored}.")
         yield from _backlog(runtime)
     elif runtime.settings.auto_migrate and (stored or "") < migrate.HEAD:
-        yield ok(f"{url} will be migrated at first use.")
+        if _may_create_tables(store):
+            yield ok(f"{url} will be migrated at first use.")
+        else:
+            yield fail(
+                f"{url} has to be migrated, and this user may not create tables.",
+                "Run `flask agora db upgrade` as one who may, or grant CREATE on the schema.",
+            )
     else:
         migrate.ensure_current(store, migrate=False)
     yield from _clock(runtime, store)
+
+
+def _may_create_tables(store: Store) -> bool:
+    """Since PostgreSQL 15, only a database's owner may by default."""
+    if store.dialect != "postgresql":
+        return True
+    allowed = sa.func.has_schema_privilege(sa.func.current_schema(), "CREATE")
+    with store.read() as connection:
+        return bool(connection.scalar(sa.select(allowed)))
 
 
 def _backlog(runtime: Runtime) -> Iterator[Finding]:
@@ -117,7 +132,7 @@ def jobs(runtime: Runtime, wait: float) -> Iterator[Finding]:
         yield fail(
             f"No worker took a job from the queue {queue!r} in {wait:g} s, so approved "
             "proposals will wait.",
-            f"Run `flask agora worker`, or `rq worker --url $AGORA_REDIS_URL {queue}`.",
+            f"Run `flask agora worker`, or `rq worker --url <AGORA_REDIS_URL> {queue}`.",
         )
     elif "error" in seen:
         yield fail(

@@ -3,7 +3,9 @@
 import click
 from flask import current_app
 from flask.cli import AppGroup, with_appcontext
+from sqlalchemy.exc import ProgrammingError
 
+from flask_agora.cli import cause
 from flask_agora.errors import ConfigurationError
 from flask_agora.runs import sweeper
 from flask_agora.runs.runtime import get_runtime
@@ -19,6 +21,8 @@ def upgrade() -> None:
     try:
         before = migrate.stored_version(store)
         migrate.ensure_current(store, migrate=True)
+    except ProgrammingError as error:
+        raise click.ClickException(f"The database refused: {cause(error)}") from error
     finally:
         store.engine.dispose()
     state = "were already" if before == migrate.HEAD else "are now"

@@ -10,6 +10,8 @@ from flask_agora.store.migrate import VERSION_TABLE
 from flask_agora.store.tables import metadata
 from flask_agora.store.tables.knowledge import FULL_TEXT_TABLES
 
+_VECTOR_SCHEMA = "agora_vectors"
+
 
 def hide_tables() -> None:
     """Imports nothing in a host that never loads Alembic.
@@ -34,19 +36,27 @@ def _register() -> None:
 
     ours = {VERSION_TABLE, *metadata.tables, *FULL_TEXT_TABLES}
 
+    def is_ours(schema: str | None, table: str | None) -> bool:
+        # A host sees other schemas than its own if it sets `include_schemas`.
+        return table in ours or schema == _VECTOR_SCHEMA
+
+    def is_the_hosts(name: str | None, kind: str, parents: Any) -> bool:
+        return kind != "table" or not is_ours(parents["schema_name"], name)
+
     @comparators.dispatch_for("schema", priority=DispatchPriority.FIRST)
     def overlook_ours(context: Any, *_: Any) -> PriorityDispatchResult:
         """Spares the host a "Detected removed table" for each. It rests on a private list, so
         `leave_ours` is what keeps the tables safe."""
         if context.metadata is not metadata:
-            filters = getattr(context, "_name_filters", [])
-            filters.append(lambda name, kind, _: kind != "table" or name not in ours)
+            getattr(context, "_name_filters", []).append(is_the_hosts)
         return PriorityDispatchResult.CONTINUE
 
     @comparators.dispatch_for("schema", priority=DispatchPriority.LAST)
     def leave_ours(context: Any, upgrade_ops: Any, schemas: Any) -> PriorityDispatchResult:
         if context.metadata is not metadata:
             upgrade_ops.ops[:] = [
-                op for op in upgrade_ops.ops if getattr(op, "table_name", None) not in ours
+                op
+                for op in upgrade_ops.ops
+                if not is_ours(getattr(op, "schema", None), getattr(op, "table_name", None))
             ]
         return PriorityDispatchResult.CONTINUE

@@ -12,6 +12,13 @@ from flask import Flask
 from flask_agora.errors import ConfigurationError
 
 FILE_NAME = "agora.db"
+_DRIVERS = {
+    "postgres": ("postgres", "postgresql+psycopg"),
+    "postgresql": ("postgres", "postgresql+psycopg"),
+    "mysql": ("mysql", "mysql+pymysql"),
+    "mariadb": ("mysql", "mysql+pymysql"),
+}
+"""For each way to name a server: our extra, and the scheme of the driver that it brings."""
 
 
 def find_database(app: Flask, configured: str | None) -> sa.URL | sa.Engine:
@@ -19,6 +26,7 @@ def find_database(app: Flask, configured: str | None) -> sa.URL | sa.Engine:
     if configured:
         url = _parse(configured)
         if url.get_backend_name() != "sqlite":
+            _require_driver(url)
             return url
         path = _sqlite_path(url)
         return _file(Path(app.instance_path, path) if path else _temporary(app))
@@ -36,10 +44,23 @@ def find_database(app: Flask, configured: str | None) -> sa.URL | sa.Engine:
 def _parse(configured: str) -> sa.URL:
     try:
         return sa.make_url(configured)
-    except sa.exc.ArgumentError:
+    except (sa.exc.ArgumentError, ValueError):
         raise ConfigurationError(
             "AGORA_DATABASE_URL is not a database URL such as postgresql+psycopg://host/name."
         ) from None
+
+
+def _require_driver(url: sa.URL) -> None:
+    if url.get_backend_name() not in _DRIVERS:
+        return
+    try:
+        url.get_dialect().import_dbapi()
+    except (ImportError, sa.exc.NoSuchModuleError) as error:
+        extra, scheme = _DRIVERS[url.get_backend_name()]
+        raise ConfigurationError(
+            f"There is no driver for the {url.drivername}:// of AGORA_DATABASE_URL. "
+            f"Start it with {scheme}://, and pip install 'flask-agora[{extra}]'."
+        ) from error
 
 
 def _host_engine(app: Flask) -> sa.Engine | None:

@@ -2,6 +2,7 @@
 
 from flask import Flask
 
+from flask_agora.errors import ConfigurationError
 from flask_agora.providers.base import Provider
 from flask_agora.runs.runtime import get_runtime
 from flask_agora.store.tables import metadata
@@ -21,7 +22,11 @@ def use_model(app: Flask, model: Provider) -> Provider:
 
 
 def reset(app: Flask) -> None:
-    """Delete all that the extension has stored for this app."""
+    """Delete all that the extension has stored for this app, which must be in testing mode."""
+    if not app.testing:
+        raise ConfigurationError(
+            "reset() deletes every thread, approval and audit entry, so it needs TESTING = True."
+        )
     runtime = get_runtime(app)
     runtime.hub.flush()
     with runtime.store.write() as connection:

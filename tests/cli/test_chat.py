@@ -70,3 +70,10 @@ def test_ctrl_c_cancels_the_run(model, tmp_path, sqlite_url):
         terminal.signal(signal.SIGINT)
         assert terminal.wait(30) == 0
         assert "The run is cancelled." in terminal.log
+
+
+def test_a_name_in_place_of_an_id_is_one_line(host):
+    host.agora._declarations.callback["actor_loader"] = lambda id, tenant: int(id)
+    result = host.app.test_cli_runner().invoke(args="agora chat --user customer Hi")
+    [line] = result.stderr.splitlines()
+    assert line.startswith("Error: --user takes a user's id, and 'customer' was refused")

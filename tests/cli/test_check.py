@@ -1,7 +1,9 @@
 import time
 
 import pytest
+import sqlalchemy as sa
 from flask import Flask
+from flask_login import LoginManager
 
 from flask_agora import Agora
 from tests.faults.deployment import APP, Deployment
@@ -54,6 +56,44 @@ def test_roles_that_nobody_can_have_are_a_failure(live):
     live.add_refund(approver="finance")
     del live.agora._declarations.callback["actor_loader"]
     assert "nobody can use or approve: refund" in check(live.app).output
+
+
+def test_a_misspelt_rule_that_would_stop_the_first_request_is_a_failure(make_host):
+    host = make_host(AGORA_EAGER=False, AGORA_PERMISSIONS={"deny": ["refnud"]})
+    host.add_refund()
+    output = check(host.app).output
+    assert (problems(output), "Did you mean 'refund'" in output) == (["fail tools"], True)
+
+
+def test_flask_login_needs_a_user_loader_and_a_secret_key(model, tmp_path):
+    app = Flask("shop", instance_path=str(tmp_path))
+    logins = LoginManager(app)
+    Agora(app)
+    assert "Register @login_manager.user_loader" in check(app).output
+    logins.user_loader(lambda id: None)
+    assert "Set SECRET_KEY" in check(app).output
+    app.secret_key = "test"
+    assert problems(check(app).output) == []
+
+
+def test_a_setting_that_is_only_in_the_environment_is_a_warning(live, monkeypatch):
+    monkeypatch.setenv("AGORA_MODEL", live.app.config["AGORA_MODEL"])
+    monkeypatch.setenv("AGORA_QUEUE", "agents")
+    output = check(live.app).output
+    assert (problems(output), "FLASK_AGORA_QUEUE" in output) == (["warn app"], True)
+
+
+def test_a_database_user_who_may_not_create_tables_is_told_so(make_host, postgresql_url):
+    role = sa.make_url(postgresql_url).database
+    with sa.create_engine(postgresql_url, poolclass=sa.NullPool).begin() as connection:
+        connection.exec_driver_sql(f'CREATE ROLE "{role}" LOGIN')
+        connection.exec_driver_sql("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    url = sa.make_url(postgresql_url).set(username=role)
+    app = make_host(AGORA_EAGER=False, AGORA_DATABASE_URL=str(url)).app
+    output = check(app).output
+    assert (problems(output), "may not create tables" in output) == (["fail database"], True)
+    [line] = app.test_cli_runner().invoke(args="agora db upgrade").stderr.splitlines()
+    assert line == "Error: The database refused: permission denied for schema public"
 
 
 def test_an_unpriced_model_is_a_warning(make_host):

@@ -1,5 +1,9 @@
 import time
 
+import pytest
+from flask import Flask
+
+from flask_agora import Agora
 from tests.faults.deployment import Deployment, obey
 from tests.support.model_server import call
 from tests.support.services import free_port
@@ -65,3 +69,20 @@ def test_a_burst_takes_the_waiting_jobs_from_the_configured_queue(
             shop.user(web, "finance").approve(id)
         assert shop.flask("agora", "worker", "--burst").returncode == 0
         assert shop.query("SELECT id FROM payments") == [(id,) for id in ids]
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("postgres://shop:hunter2@127.0.0.1/shop", "Start it with postgresql+psycopg://"),
+        ("mysql+mysqldb://shop:hunter2@127.0.0.1/shop", "flask-agora[mysql]"),
+        ("postgresql+psycopg://shop:hunter2/shop", "not a database URL"),
+    ],
+    ids=["old scheme", "no driver", "no host"],
+)
+def test_a_url_that_cannot_be_used_is_one_line_without_its_password(tmp_path, url, words):
+    app = Flask("shop", instance_path=str(tmp_path))
+    app.config["AGORA_DATABASE_URL"] = url
+    Agora(app)
+    [line] = app.test_cli_runner().invoke(args="agora db upgrade").stderr.splitlines()
+    assert (words in line, "hunter2" in line) == (True, False)
