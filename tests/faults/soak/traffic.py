@@ -125,9 +125,7 @@ class Customer:
 
 def _checked(response):
     """409 is what a decision gets if an attempt whose answer was lost had gone through."""
-    # The server's own 500 page comes when the database dies as the host's session is torn down.
-    is_ours = response.headers["Content-Type"] == "application/json"
-    if response.status_code == 503 or (response.status_code == 500 and not is_ours):
-        raise TryAgain(f"answers of {response.status_code}")
+    if response.status_code == 503:
+        raise TryAgain("answers of 503")
     assert response.status_code in (200, 409), (response.url.path, response.read())
     return response
