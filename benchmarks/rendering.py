@@ -16,7 +16,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from flask_agora import events
-from flask_agora.store.tables.base import encode
+from flask_agora.messages import encode
 from flask_agora.web.pages.drafts import Drafts
 from tests.pages.browsing import Site
 from tests.support.host import Host

@@ -19,6 +19,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pydantic_core import PydanticSerializationError, to_json
+
 Json = dict[str, Any]
 Part = dict[str, Any]
 Role = Literal["user", "assistant", "tool", "note"]
@@ -107,3 +109,12 @@ def estimate_tokens(messages: Iterable[Message]) -> int:
                 total += part.get("tokens", FILE_TOKENS)
             total += _PART_TOKENS
     return total
+
+
+def encode(value: Any) -> bytes:
+    """As JSON. What has no such form becomes text."""
+    try:
+        return to_json(value, inf_nan_mode="null", fallback=str)
+    except PydanticSerializationError:
+        # A lone surrogate. Looking for one beforehand would cost more than the encoding.
+        return to_json(clean_all(value), inf_nan_mode="null", fallback=str)

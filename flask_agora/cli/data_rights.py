@@ -17,8 +17,8 @@ from flask_agora.features.data_rights import erasure, retention
 from flask_agora.features.data_rights.export import export as export_rows
 from flask_agora.features.data_rights.holdings import Subject
 from flask_agora.features.data_rights.removal import Removed
+from flask_agora.messages import encode
 from flask_agora.runs.runtime import get_runtime
-from flask_agora.store.tables.base import encode
 from flask_agora.store.tables.money import budgets
 
 UNFINISHED = 3

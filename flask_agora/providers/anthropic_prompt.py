@@ -3,7 +3,7 @@
 import hashlib
 from typing import Self
 
-from flask_agora.messages import Json, Message, Part
+from flask_agora.messages import Json, Message, Part, encode
 from flask_agora.providers import wire
 from flask_agora.providers.base import ModelRequest
 from flask_agora.providers.conversation import Conversation
@@ -114,11 +114,11 @@ class Prompt(Conversation):
     def _digest(self, blocks: list[Json]) -> str:
         self.finish()
         # The prompt that this one was extended from shares the hash, so it is only ever copied.
-        so_far = (self._hash or hashlib.sha256(wire.encode([self.system, self.tools]))).copy()
+        so_far = (self._hash or hashlib.sha256(encode([self.system, self.tools]))).copy()
         for text in self.finished[self._hashed :]:
             so_far.update(text)
         self._hash, self._hashed = so_far.copy(), len(self.finished)
-        so_far.update(wire.encode([self.open, blocks]))
+        so_far.update(encode([self.open, blocks]))
         return so_far.hexdigest()[:32]
 
 

@@ -4,8 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from typing import Self
 
-from flask_agora.messages import Json, Message
-from flask_agora.providers import wire
+from flask_agora.messages import Json, Message, encode
 from flask_agora.providers.base import ModelRequest
 
 _OPEN = 2
@@ -36,10 +35,10 @@ class Conversation(ABC):
 
     def finish(self) -> None:
         if len(self.open) > _OPEN:
-            self.finished += (wire.encode(self.open[:-_OPEN])[1:-1] + b",",)
+            self.finished += (encode(self.open[:-_OPEN])[1:-1] + b",",)
             del self.open[:-_OPEN]
 
     def encode(self, fields: Json, last: list[Json]) -> bytes:
         """An object with the `fields`, and with `last` in the place of the open messages."""
-        start, end = wire.encode(fields)[:-1], wire.encode(last)[1:]
+        start, end = encode(fields)[:-1], encode(last)[1:]
         return b"".join((start, b',"messages":[', *self.finished, end, b"}"))

@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from flask_agora.messages import Json, Message, Part
+from flask_agora.messages import Json, Message, Part, encode
 from flask_agora.providers import wire
 from flask_agora.providers.base import ModelRequest, ToolSpec
 from flask_agora.providers.conversation import Conversation
@@ -103,7 +103,7 @@ class Prompt(Conversation):
         self.open[-1] |= {**own.get("block", {}), "tool_calls": sent}
 
     def _call(self, part: Part, extra: Json | None) -> Json:
-        arguments = wire.encode(wire.sendable_arguments(part)).decode()
+        arguments = encode(wire.sendable_arguments(part)).decode()
         function = {"name": wire.sendable_name(part), "arguments": arguments}
         call = {"id": self._fitted(part["id"]), "type": "function", "function": function}
         return call | {"extra_content": extra} if extra else call

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, NoReturn
 
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import from_json
 
 from flask_agora.cost import Usage
 from flask_agora.errors import ConfigurationError
-from flask_agora.messages import Json, Message, Part, clean_all
+from flask_agora.messages import Json, Message, Part, encode
 from flask_agora.providers.base import ModelRequest, Reply, StopReason
 
 OPENING = "(The conversation begins.)"
@@ -116,14 +116,6 @@ def as_text(part: Part) -> str:
     if part["type"] == "call":
         return f"[Called {part['name']} with {encode(part['arguments']).decode()}]"
     return f"[{'Error' if part.get('error') else 'Result'}: {part['text']}]"
-
-
-def encode(value: Any) -> bytes:
-    try:
-        return to_json(value, inf_nan_mode="null")
-    except PydanticSerializationError:
-        # A lone surrogate. Looking for one beforehand would cost more than the encoding.
-        return to_json(clean_all(value), inf_nan_mode="null")
 
 
 def decode(data: bytes) -> Any:

@@ -12,10 +12,9 @@ from werkzeug.exceptions import HTTPException
 from flask_agora import signals
 from flask_agora.errors import OutcomeUnknown, ToolError
 from flask_agora.host import host_session
-from flask_agora.messages import clean
+from flask_agora.messages import clean, encode
 from flask_agora.runs.active import ActiveCall
 from flask_agora.store.database import UNAVAILABLE, is_transient
-from flask_agora.store.tables.base import encode
 
 log = logging.getLogger(__name__)
 

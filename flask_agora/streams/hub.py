@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from pydantic_core import from_json
 
-from flask_agora.messages import new_id
-from flask_agora.store.tables.base import encode
+from flask_agora.messages import encode, new_id
 from flask_agora.streams.log import Entry, Log
 from flask_agora.tasks import Bell, Ticker
 

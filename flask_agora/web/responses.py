@@ -7,8 +7,8 @@ from typing import Any
 from flask import Response, request
 
 from flask_agora.errors import Refusal
+from flask_agora.messages import encode
 from flask_agora.runs.follow import Follower
-from flask_agora.store.tables.base import encode
 
 HEARTBEAT = b": heartbeat\n\n"
 _PRIVATE = [("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff")]

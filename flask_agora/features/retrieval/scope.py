@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from flask_agora.actors import ALL_TENANTS, Actor, AllTenants, scope_text
 from flask_agora.errors import ConfigurationError
-from flask_agora.store.tables.base import encode
+from flask_agora.messages import encode
 
 SHARED = "\x1fall"
 """The ``tenant`` of a document for everybody. No tenant can have it: theirs are printable."""

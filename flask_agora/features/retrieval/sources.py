@@ -10,8 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic_core import from_json
 
 from flask_agora.features.retrieval.scope import digest, stored_tenant
-from flask_agora.messages import Json, clean, clean_all
-from flask_agora.store.tables.base import encode
+from flask_agora.messages import Json, clean, clean_all, encode
 
 Outcome = Literal["added", "unchanged", "queued"]
 

@@ -5,8 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from flask_agora.messages import Json
-from flask_agora.store.tables.base import encode
+from flask_agora.messages import Json, encode
 
 
 def to_console(event: Json) -> None:

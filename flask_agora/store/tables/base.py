@@ -3,14 +3,14 @@
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import from_json
 from sqlalchemy.dialects import mysql
 from sqlalchemy.engine import Dialect
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.types import TypeDecorator, TypeEngine
 
 from flask_agora.actors import MAX_ID_LENGTH
-from flask_agora.messages import clean, clean_all
+from flask_agora.messages import clean, encode
 
 metadata = sa.MetaData()
 
@@ -62,13 +62,6 @@ class JsonText(LongText):
 
     def coerce_compared_value(self, op: Any, value: Any) -> TypeEngine[Any]:
         return LongText()
-
-
-def encode(value: Any) -> bytes:
-    try:
-        return to_json(value, inf_nan_mode="null", fallback=str)
-    except PydanticSerializationError:
-        return to_json(clean_all(value), inf_nan_mode="null", fallback=str)
 
 
 def table(name: str, *items: SchemaItem, **options: Any) -> sa.Table:

@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator
 
 from flask_agora.errors import Refusal
 from flask_agora.host import host_context, request_origin
-from flask_agora.messages import Json
+from flask_agora.messages import Json, encode
 from flask_agora.runs.follow import Follower
 from flask_agora.store.database import UNAVAILABLE
-from flask_agora.store.tables.base import encode
 from flask_agora.web.pages.drafts import Drafts
 from flask_agora.web.pages.rendering import locale, speaking
 from flask_agora.web.pages.transcript import Item, Transcript, revision_of

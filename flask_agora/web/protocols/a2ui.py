@@ -9,14 +9,13 @@ from pydantic import Field
 
 from flask_agora.errors import Refusal
 from flask_agora.features import questions
-from flask_agora.messages import Json
+from flask_agora.messages import Json, encode
 from flask_agora.records import Thread
 from flask_agora.runs import threads
 from flask_agora.runs.follow import RunFollower
 from flask_agora.runs.governance import decisions
 from flask_agora.runs.views import approval_view, interrupts, message_views
 from flask_agora.store import rows
-from flask_agora.store.tables.base import encode
 from flask_agora.web.bodies import Body, validated
 from flask_agora.web.chat import Send, submit
 from flask_agora.web.protocols import resuming, surfaces

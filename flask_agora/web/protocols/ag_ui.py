@@ -14,11 +14,10 @@ from pydantic import Field
 
 from flask_agora import events
 from flask_agora.errors import Refusal
-from flask_agora.messages import Json, Message, new_id
+from flask_agora.messages import Json, Message, encode, new_id
 from flask_agora.runs import threads
 from flask_agora.runs.follow import RunFollower
 from flask_agora.store import rows
-from flask_agora.store.tables.base import encode
 from flask_agora.web.bodies import Body, validated
 from flask_agora.web.chat import Send, submit
 from flask_agora.web.protocols import resuming
