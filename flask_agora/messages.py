@@ -30,6 +30,11 @@ FILE_TOKENS = 1600
 _PART_TOKENS = 4
 
 
+def first_id_at(seconds: float) -> str:
+    """Text that sorts after every id made before that time, and before all others."""
+    return f"{int(seconds * 10**6):013x}"
+
+
 def new_id() -> str:
     """32 hex digits that sort by time, so that indexes grow at one end."""
     return f"{time.time_ns() // 1000:013x}{os.urandom(10).hex()[:19]}"
