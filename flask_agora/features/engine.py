@@ -13,6 +13,7 @@ from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Change
 from flask_agora.runs.money import budget
 from flask_agora.runs.runtime import Runtime
+from flask_agora.runs.sending import Submission
 from flask_agora.tools import Tool
 
 _UNSEEN = "the engine talks to the model unseen"
@@ -29,9 +30,9 @@ class EngineSteps:
         self._engine: Engine = runtime.settings.engine
         self._check()
 
-    def send(self, submission: object) -> None:
-        """Callbacks can be declared after the first use."""
-        self._check()
+    def send(self, submission: Submission) -> None:
+        self._check()  # Callbacks can be declared after the first use.
+        submission.calls_model = False
 
     def tools(self, run: ActiveRun) -> Iterable[Tool]:
         return self._engine.tools(run)

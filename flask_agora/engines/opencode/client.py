@@ -1,7 +1,9 @@
 """The part of OpenCode's HTTP API that the engine uses."""
 
+import functools
 import json
 import logging
+import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -40,6 +42,7 @@ class Client:
             auth=("opencode", password),
             timeout=_TIMEOUT,
             trust_env=False,
+            verify=_certificates(),
         )
 
     def close(self) -> None:
@@ -162,6 +165,12 @@ class Client:
 
 def unavailable() -> RunFailure:
     return RunFailure("engine_unavailable", "The engine cannot be reached.")
+
+
+@functools.cache
+def _certificates() -> ssl.SSLContext:
+    """Each step has a client of its own, which would otherwise load them again."""
+    return httpx2.create_ssl_context(trust_env=False)
 
 
 def _path(*steps: str) -> str:
