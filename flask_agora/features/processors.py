@@ -1,6 +1,6 @@
 """The host's own context providers, input processors and output processors."""
 
-import copy
+import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -33,8 +33,9 @@ class Processors:
     def prompt(self, run: ActiveRun, request: ModelRequest) -> None:
         if not (processors := self._callbacks.get("input_processor")):
             return
-        # These are the run's own objects, which its next step starts from again.
-        request.messages = copy.deepcopy(request.messages)
+        # Copied, since later steps start from the same messages and schemas. deepcopy is slower.
+        shared = request.messages, request.tools
+        request.messages, request.tools = pickle.loads(pickle.dumps(shared))
         with run.host():
             for processor in processors:
                 if processor(request) not in (None, request):

@@ -94,3 +94,15 @@ def test_a_processor_that_takes_back_what_was_sent_fails_the_run(host, model, ca
     model.script([LONG])
     host.user().chat(expect=502)
     assert "Raise its lookback" in caplog.text
+
+
+def test_a_schema_that_an_input_processor_changes_is_changed_for_that_request_alone(host, model):
+    host.add_refund()
+
+    @host.agora.input_processor
+    def name_the_user(request):
+        request.tools[0].schema["properties"][f"of_{current_actor.id}"] = {"type": "string"}
+
+    host.user().chat()
+    host.user("neighbour").chat()
+    assert ["of_7" in str(request) for request in model.requests] == [True, False]
