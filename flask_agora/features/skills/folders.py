@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import yaml
@@ -76,10 +76,14 @@ def bundled_files(folder: Path) -> dict[str, Path]:
     """The files that the model may read: not hidden, and not links that lead outside."""
     folder = folder.resolve()
     found = {}
-    for path in sorted(folder.rglob("*")):
-        relative = path.relative_to(folder)
-        hidden = any(part.startswith(".") for part in relative.parts)
-        inside = path.resolve().is_relative_to(folder)
-        if inside and path.is_file() and not hidden and not relative.match(_SKILL_FILE):
-            found[unicodedata.normalize("NFC", relative.as_posix())] = path
+    for path in sorted(_visible(folder)):
+        inside = not path.is_symlink() or path.resolve().is_relative_to(folder)
+        if inside and path.is_file() and path.name.lower() != "skill.md":
+            found[unicodedata.normalize("NFC", path.relative_to(folder).as_posix())] = path
     return found
+
+
+def _visible(folder: Path) -> Iterator[Path]:
+    """Hidden folders, such as a checkout's ``.git``, are not even entered."""
+    for path in folder.glob("[!.]*"):
+        yield from _visible(path) if path.is_dir() and not path.is_symlink() else [path]
