@@ -74,6 +74,7 @@ class TypedOutput:
                 given_arguments=self._shape(run),
                 kind="internal",
                 essential=True,
+                shown=True,
             )
 
     def instructions(self, run: ActiveRun) -> str | None:

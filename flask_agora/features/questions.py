@@ -63,6 +63,7 @@ def _tool(*, for_intake: bool = False) -> Tool:
         implied=True,
         anonymous=True,
         essential=for_intake,
+        shown=True,
     )
 
 
@@ -121,7 +122,7 @@ def answer(runtime: Runtime, actor: Actor, id: str, answers: Json | None) -> Jso
     seen = find(runtime, actor, id)
     if seen.closed:
         raise _no_longer_open()
-    outcome = _outcome(runtime, seen, answers)
+    outcome = _outcome(runtime, actor, seen, answers)
     with runtime.eagerly(), change(runtime, seen.state["form"]["threadId"]) as tx:
         call = rows.calls.get(tx.connection, id)
         if call is None or call.closed:
@@ -139,7 +140,7 @@ def answer(runtime: Runtime, actor: Actor, id: str, answers: Json | None) -> Jso
     return view(call)
 
 
-def _outcome(runtime: Runtime, call: Call, answers: Json | None) -> Outcome:
+def _outcome(runtime: Runtime, actor: Actor, call: Call, answers: Json | None) -> Outcome:
     questions = [Question.model_validate(each) for each in call.state["form"]["questions"]]
     if answers is None:
         defaults = {each.id: each.default for each in questions if each.default is not None}
@@ -152,8 +153,9 @@ def _outcome(runtime: Runtime, call: Call, answers: Json | None) -> Outcome:
         fields = {str(problem["loc"][0]): problem["msg"] for problem in error.errors()[:50]}
         raise Refusal(422, "invalid_answer", problems(error), details={"fields": fields}) from None
     values = valid.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+    # What the user typed is input like a message, and a result like any other.
+    values = runtime.hooks.pipe("input", actor, call.state["form"]["threadId"], values)
     run, _ = runtime.activate_call(call)
-    # Hooks and guardrails see what the user typed as they see any other result.
     return reviewed(ActiveCall(run, call, _tool(), call.arguments), success({"answers": values}))
 
 

@@ -63,8 +63,13 @@ def add_memory(caller: Caller, body: NewMemory) -> Response:
     memories = _memories(caller)
     if memories is None:
         raise Refusal(400, "memory_off", "Memory is not available.")
-    key = f"note-{new_id()[-8:]}" if body.key is None else body.key
-    memory = memories.set(key, body.text, pinned=body.pinned, **_writable(caller, body.scope))
+    home = _writable(caller, body.scope)
+    # As a pair, since a key such as "password" tells what its text is.
+    given = {body.key or "": body.text}
+    [(key, text)] = caller.runtime.hooks.pipe("input", caller.actor, None, given).items()
+    if body.key is None:
+        key = f"note-{new_id()[-8:]}"
+    memory = memories.set(key, text, pinned=body.pinned, **home)
     return json_response(_view(memory), 201)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from flask_agora.features.guardrails.rules import Finding, Rule, Scanner, merged
 
 _MIN_STEP = 48
+_MAX_STEP = 512
 _PLACEHOLDER_LENGTH = 40
 _LAST_LATIN = "\u024f"
 
@@ -29,6 +30,7 @@ class HoldBack:
         self._before = ""
         self._held: list[str] = []
         self._length = 0
+        self._released = 0
         self._next_scan = (self._reach or 0) + _MIN_STEP
 
     def feed(self, delta: str) -> str:
@@ -55,8 +57,11 @@ class HoldBack:
         self._before = text[max(cut - reach, 0) : cut]
         self._held = [text[cut:]]
         self._length = len(text) - cut
+        self._released += cut - offset
+        # Each scan reads both margins again, so steps grow as the answer gets ahead of its reader.
+        step = max(_MIN_STEP, min(self._released // 16, _MAX_STEP))
         # Scans thin out while much is held, so a long key is not read once for each delta.
-        self._next_scan = self._length + max(_MIN_STEP, self._length // 4)
+        self._next_scan = self._length + max(step, self._length // 2)
         return self._enforce(text[offset:cut], inside)
 
 

@@ -74,11 +74,13 @@ def _hidden_in(text: str) -> str:
 def injection_detector(kind: str, threshold: float) -> Detector:
     sources = _OVERRIDES + _POISONS if kind == "tool_poisoning" else _OVERRIDES
     signals = [(weight, linear(f"(?i){source}")) for weight, source in sources]
+    any_sign = linear("(?i)" + "|".join(f"(?:{source})" for _, source in sources))
 
     def find(text: str) -> Iterator[Span]:
         text = plain(text)
+        readings = f"{text}\n{_hidden_in(text)}"
         # The signs show that a text is hostile, not where its hostile part ends.
-        if _score(signals, f"{text}\n{_hidden_in(text)}") >= threshold:
+        if any_sign.search(readings) and _score(signals, readings) >= threshold:
             yield 0, len(text)
 
     return Detector(kind, find, None)

@@ -18,6 +18,9 @@ _LOOKALIKES = {
     **dict.fromkeys([0x201C, 0x201D], '"'),
     **{wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)},
 }
+_LOOKALIKE = re.compile(f"[{''.join(map(chr, _LOOKALIKES))}]")
+# Scripts that are written without spaces have no word boundaries. Ignoring case is slow to compile.
+_LETTER = r"(?-i:[0-9A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u06ff])"
 _ESCAPED_BLANK = re.compile(r"\\[nrt]")
 
 
@@ -35,7 +38,7 @@ class Detector:
 def plain(text: str) -> str:
     """Undo typography and JSON escapes, with every character staying in its place."""
     if not text.isascii():
-        text = text.translate(_LOOKALIKES)
+        text = _LOOKALIKE.sub(lambda match: _LOOKALIKES[ord(match[0])], text)
     return _ESCAPED_BLANK.sub("  ", text).replace('\\"', '""')
 
 
@@ -67,8 +70,12 @@ def regex_detector(kind: str, pattern: str, max_length: int | None) -> Detector:
 
 def keyword_detector(kind: str, keywords: Sequence[str]) -> Detector:
     """Whole words and phrases, in any case and with up to eight blanks between words."""
-    phrases = sorted((plain(keyword).split() for keyword in keywords), key=len, reverse=True)
-    compiled = re.compile("|".join(map(_phrase_pattern, phrases)), re.IGNORECASE)
+    phrases = [plain(keyword).split() for keyword in sorted(keywords, key=len, reverse=True)]
+    # Grouped by their first letter, since every alternative would be tried at every character.
+    groups: dict[str, list[list[str]]] = {}
+    for words in phrases:
+        groups.setdefault(words[0][0].casefold(), []).append(words)
+    compiled = re.compile("|".join(map(_group_pattern, groups.values())), re.IGNORECASE)
 
     def find(text: str) -> Iterator[Span]:
         return (match.span() for match in compiled.finditer(plain(text)))
@@ -76,12 +83,15 @@ def keyword_detector(kind: str, keywords: Sequence[str]) -> Detector:
     return Detector(kind, find, max(len(" " * 8) + len((" " * 8).join(words)) for words in phrases))
 
 
+def _group_pattern(phrases: list[list[str]]) -> str:
+    first = phrases[0][0][0]
+    before = f"(?<!{_LETTER})" if re.match(_LETTER, first) else ""
+    return f"(?={re.escape(first)}){before}(?:{'|'.join(map(_phrase_pattern, phrases))})"
+
+
 def _phrase_pattern(words: list[str]) -> str:
-    # Scripts that are written without spaces have no word boundaries.
-    letter = r"[0-9A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u06ff]"
-    before = f"(?<!{letter})" if re.match(letter, words[0][0]) else ""
-    after = f"(?!{letter})" if re.match(letter, words[-1][-1]) else ""
-    return before + r"\s{1,8}".join(map(re.escape, words)) + after
+    after = f"(?!{_LETTER})" if re.match(_LETTER, words[-1][-1]) else ""
+    return r"\s{1,8}".join(map(re.escape, words)) + after
 
 
 def function_detector(

@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import phonenumbers
 from stdnum import iban, luhn, numdb
@@ -21,6 +22,9 @@ _EMAIL = linear(
     r"[\p{Latin}0-9_][\p{Latin}0-9._%+'-]*@(?:[\p{Latin}0-9-]+\.)+(?:xn--[a-z0-9-]+|\p{Latin}{2,})"
 )
 _DIGIT_RUN = re.compile(r"[+(]{0,2}\d(?:[ ()./-]{0,3}\d){6,}+", re.ASCII)
+_DATE = re.compile(r"(?:19|20)\d\d-(?:0\d|1[0-2])-[0-3]\d")
+_PHONE_DIGITS = range(7, 31)
+"""With a prefix for calls abroad and the start of an extension."""
 
 
 def _checked(kind: str, shapes: Sequence[str], is_valid: Callable[[str], bool]) -> Detector:
@@ -74,6 +78,8 @@ def _digit_runs(text: str) -> Iterator[tuple[int, str]]:
     """With their neighbours, by which the matcher passes over prices and parts of codes."""
     last_pause = time.monotonic()
     for run in _DIGIT_RUN.finditer(text):
+        if _DATE.fullmatch(run[0]):
+            continue
         end = run.end() + 3
         for start in range(max(run.start() - 1, 0), run.end(), _EXCERPT):
             yield start, text[start : min(start + _EXCERPT + _REACH, end)]
@@ -81,6 +87,14 @@ def _digit_runs(text: str) -> Iterator[tuple[int, str]]:
             if time.monotonic() - last_pause > _BUSY_SECONDS:
                 time.sleep(0.001)
                 last_pause = time.monotonic()
+
+
+class _PhoneMatcher(phonenumbers.PhoneNumberMatcher):
+    def _parse_and_verify(self, candidate: str, offset: int) -> Any:
+        """The library would parse every group of a long run of digits, and the whole of it."""
+        if sum(map(str.isdigit, candidate)) not in _PHONE_DIGITS:
+            return None
+        return super()._parse_and_verify(candidate, offset)
 
 
 def phone_detector(regions: Sequence[str]) -> Detector:
@@ -93,7 +107,7 @@ def phone_detector(regions: Sequence[str]) -> Detector:
     def find(text: str) -> Iterator[Span]:
         for start, excerpt in _digit_runs(plain(text)):
             for region in regions or [phonenumbers.UNKNOWN_REGION]:
-                matches = phonenumbers.PhoneNumberMatcher(excerpt, region, max_tries=sys.maxsize)
+                matches = _PhoneMatcher(excerpt, region, max_tries=sys.maxsize)
                 yield from ((start + match.start, start + match.end) for match in matches)
 
     return Detector("phone", find, _REACH)

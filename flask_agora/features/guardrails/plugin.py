@@ -1,16 +1,17 @@
 """The points of a turn at which the rules are applied."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import copy
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from flask_agora.actors import Actor
 from flask_agora.config.context import Stage
 from flask_agora.errors import Refusal, ToolError
-from flask_agora.features.guardrails.rules import Scanner, build_rule, names
+from flask_agora.features.guardrails import history
+from flask_agora.features.guardrails.rules import Finding, Scanner, build_rule, names
 from flask_agora.features.guardrails.screen import Screen, blocked
 from flask_agora.features.guardrails.streaming import CALL_BLOCKED, ReplyGuard
 from flask_agora.features.guardrails.vault import Vault
-from flask_agora.messages import Message, Part
 from flask_agora.providers.base import Chunk, ModelRequest, ToolSpec
 from flask_agora.records import Call, Run
 from flask_agora.runs.active import ActiveCall, ActiveRun
@@ -20,34 +21,47 @@ from flask_agora.runs.sending import Submission
 from flask_agora.tools import Tool
 
 _EVENT_STAGES: list[Stage] = ["input", "output", "tool_result"]
-_WAIT = "wait_for_agents"
-"""Like a call that started a child, it returns answers, in which values may be revealed."""
 
 
 class Guardrails:
-    # First to see what comes from the user or the model, and last to see what goes on to them.
+    # First to see what comes from the model, and last to see what is stored or goes on to it.
     priority = -1000
-    priorities: ClassVar = {"send": 1000, "chunks": 1000}
+    priorities: ClassVar = {"chunks": 1000}
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._scanner = Scanner([build_rule(settings) for settings in runtime.settings.guardrails])
         self._vault = Vault(runtime)
         self._reported: set[tuple[str, str]] = set()
+        self._clean: dict[object, ToolSpec] = {}
+        """By a tool's name and rules, the last description in which they found nothing."""
 
     def send(self, submission: Submission) -> None:
-        screen = Screen(self._runtime, self._scanner, self._vault, submission.actor)
+        screen = self._screen_for(submission.actor)
         rules = screen.rules("input")
         found = self._scanner.scan(submission.text, rules)
         page, on_page = screen.hide_in(submission.input.get("page_context"), rules)
-        screen.report("input", found + on_page)
-        if message := blocked(found, "A guardrail blocked this message."):
-            raise Refusal(422, "input_blocked", message)
+        files = [part for part in submission.parts if "name" in part]
+        file_names, in_names = screen.hide_in([file["name"] for file in files], rules)
+        screen.report("input", found + in_names + on_page)
+        _refuse_blocked(found + in_names)
         submission.text = screen.hide(submission.text, found)
+        for file, name in zip(files, file_names, strict=True):
+            file["name"] = name
         if on_page:
             submission.input["page_context"] = page
         if ids := screen.save(None):
             submission.input["redactions"] = ids
+
+    def input(self, actor: Actor, thread_id: str | None, value: Any) -> Any:
+        screen = self._screen_for(actor)
+        # Outside a thread a restorable value could not be kept, so each turn hides it instead.
+        screen.hides_restorable = thread_id is not None
+        value, found = screen.hide_in(value, screen.rules("input"))
+        screen.report("input", found)
+        _refuse_blocked(found)
+        screen.save(thread_id)
+        return value
 
     def transition(self, tx: Change, run: Run) -> None:
         if run.status == "running" and run.segment == 1 and "redactions" in run.input:
@@ -67,7 +81,7 @@ class Guardrails:
     def prompt(self, run: ActiveRun, request: ModelRequest) -> None:
         """The last check, for attachments, answers and history from before a rule was made."""
         screen = self._screen(run)
-        request.messages = list(self._history(screen, request.messages))
+        request.messages = history.redacted(screen, request)
         described = (self._description(screen, spec) for spec in request.tools)
         request.tools = [spec for spec in described if spec]
         screen.save(run.record.root_thread_id)
@@ -121,41 +135,30 @@ class Guardrails:
         if any(rule.settings.restore or rule.settings.reveal for rule in self._scanner.rules):
             self._vault.drop_unsent()
 
+    def _screen_for(self, actor: Actor) -> Screen:
+        return Screen(self._runtime, self._scanner, self._vault, actor)
+
     def _screen(self, run: ActiveRun) -> Screen:
         if "screen" not in run.scratch:
             with run.host():
-                run.scratch["screen"] = Screen(self._runtime, self._scanner, self._vault, run.actor)
+                run.scratch["screen"] = self._screen_for(run.actor)
         screen: Screen = run.scratch["screen"]
         return screen
-
-    def _history(self, screen: Screen, messages: Sequence[Message]) -> Iterator[Message]:
-        said = {"user": screen.hiding("input"), "assistant": screen.hiding("output")}
-        said["assistant"] += [rule for rule in screen.revealing if rule not in said["assistant"]]
-        tools = {call["id"]: call["name"] for message in messages for call in message.calls}
-
-        def checked(part: Part, role: str) -> Part:
-            if part["type"] == "call":
-                rules = screen.hiding("tool_arguments", part["name"])
-                return part | {"arguments": screen.hide_in(part["arguments"], rules)[0]}
-            if part["type"] == "result":
-                rules = screen.hiding("tool_result", tools.get(part["call_id"]))
-                if "childRunId" in part["metadata"] or tools.get(part["call_id"]) == _WAIT:
-                    rules += [rule for rule in screen.revealing if rule not in rules]
-            elif part["type"] in ("text", "context"):
-                rules = said.get(role, said["user"])
-            else:
-                return part
-            found = self._scanner.scan(part["text"], rules)
-            return part | {"text": screen.hide(part["text"], found)} if found else part
-
-        for message in messages:
-            yield replace(message, parts=[checked(part, message.role) for part in message.parts])
 
     def _description(self, screen: Screen, spec: ToolSpec) -> ToolSpec | None:
         """``None`` for a tool that is blocked."""
         rules = screen.rules("tool_description", spec.name)
+        if not rules or self._clean.get(key := (spec.name, *rules)) == spec:
+            return spec
         (description, schema), found = screen.hide_in([spec.description, spec.schema], rules)
-        if found and (key := (spec.name, spec.description)) not in self._reported:
-            self._reported.add(key)
+        if not found:
+            self._clean[key] = copy.deepcopy(spec)
+        elif (spec.name, spec.description) not in self._reported:
+            self._reported.add((spec.name, spec.description))
             screen.report("tool_description", found, spec.name)
         return None if blocked(found, "Blocked.") else ToolSpec(spec.name, description, schema)
+
+
+def _refuse_blocked(found: list[Finding]) -> None:
+    if message := blocked(found, "A guardrail blocked this message."):
+        raise Refusal(422, "input_blocked", message)

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+import threading
 import traceback
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,8 +20,8 @@ log = logging.getLogger(__name__)
 FAILED = "unchecked"
 """The kind of a finding that stands for a detector's failure. It covers all, and blocks."""
 _SEVERITY = ["allow", "log", "approve", "redact", "block"]
-_REMEMBERED_TEXTS = 20_000
-_REMEMBERED_FINDINGS = 100
+_REMEMBERED = 50_000
+"""Texts and their findings, counted together."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -30,6 +31,8 @@ class Rule:
     detectors: list[Detector]
 
     def covers(self, stage: Stage, tool: str | None) -> bool:
+        if stage == "tool_result" and tool and names(self.settings.restore, tool):
+            return True  # Or a tool that repeats what it was given would tell the model.
         tools = self.settings.tools
         return stage in self.settings.on and (tools is None or tool is None or names(tools, tool))
 
@@ -85,7 +88,11 @@ class Scanner:
         self.rules = rules
         labels = {label(detector.kind) for rule in rules for detector in rule.detectors}
         self.placeholder = re.compile(rf"\[({'|'.join(sorted(labels))})_[a-z]{{10}}\]")
+        self.failures = 0
+        """How often a detector has failed."""
         self._seen: OrderedDict[object, list[Finding]] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
 
     def scan(self, text: str, rules: Sequence[Rule]) -> list[Finding]:
         """Findings in order of position, less those that lie within an exemption.
@@ -95,14 +102,23 @@ class Scanner:
         if not (rules and text):
             return []
         key = hashlib.sha256(text.encode(errors="replace")).digest(), tuple(rules)
-        found = self._seen.pop(key, None)
-        if found is None:
-            found = self.without_exempt(text, self.scan_all(text, rules))
-        if len(found) <= _REMEMBERED_FINDINGS and not any(f.kind == FAILED for f in found):
-            self._seen[key] = found
-        if len(self._seen) > _REMEMBERED_TEXTS:
-            self._seen.popitem(last=False)
+        with self._lock:
+            if key in self._seen:
+                self._seen.move_to_end(key)
+                return self._seen[key]
+        found = self.without_exempt(text, self.scan_all(text, rules))
+        if any(finding.kind == FAILED for finding in found):
+            self.failures += 1
+        else:
+            self._remember(key, found)
         return found
+
+    def _remember(self, key: object, found: list[Finding]) -> None:
+        with self._lock:
+            if self._seen.setdefault(key, found) is found:
+                self._size += 1 + len(found)
+            while self._size > _REMEMBERED:
+                self._size -= 1 + len(self._seen.popitem(last=False)[1])
 
     def scan_all(self, text: str, rules: Sequence[Rule]) -> list[Finding]:
         found = dict.fromkeys(finding for rule in rules for finding in _findings(rule, text))

@@ -33,12 +33,13 @@ class Screen:
 
     def __init__(self, runtime: Runtime, scanner: Scanner, vault: Vault, actor: Actor) -> None:
         self.scanner, self._vault, self._app, self._actor = scanner, vault, runtime.app, actor
-        self._rules = [rule for rule in scanner.rules if _holds_for(rule, actor)]
+        self.in_force = [rule for rule in scanner.rules if _holds_for(rule, actor)]
+        self.hides_restorable = True
         self._unsaved: dict[str, str] = {}
         self._known: dict[str, str] = {}
 
     def rules(self, stage: Stage, tool: str | None = None) -> list[Rule]:
-        return [rule for rule in self._rules if rule.covers(stage, tool)]
+        return [rule for rule in self.in_force if rule.covers(stage, tool)]
 
     def hiding(self, stage: Stage, tool: str | None = None) -> list[Rule]:
         """The rules that bear on where placeholders go."""
@@ -46,12 +47,14 @@ class Screen:
 
     @property
     def revealing(self) -> list[Rule]:
-        return [rule for rule in self._rules if rule.settings.reveal]
+        return [rule for rule in self.in_force if rule.settings.reveal]
 
     def hide(self, text: str, found: Sequence[Finding]) -> str:
         """Put placeholders where rules redact or block."""
         pieces, position = [], 0
         for finding in merged(each for each in found if each.action in _HIDDEN):
+            if restorable(finding) and not self.hides_restorable:
+                continue
             value = text[finding.start : finding.end]
             placeholder = self._vault.placeholder(self._actor.scope, finding.kind, value)
             if restorable(finding) and placeholder not in self._known:
@@ -93,7 +96,7 @@ class Screen:
         return self._vault.keep(self._actor.scope, thread_id, values) if values else []
 
     def restore(self, arguments: Any, tool: str) -> Any:
-        rules = [rule for rule in self._rules if names(rule.settings.restore, tool)]
+        rules = [rule for rule in self.in_force if names(rule.settings.restore, tool)]
 
         def restored(text: str, _: str) -> str:
             text = self._fill(text, rules)

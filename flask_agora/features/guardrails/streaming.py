@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from flask_agora.errors import OutputRejected
 from flask_agora.features.guardrails.holdback import HoldBack
-from flask_agora.features.guardrails.rules import Finding
+from flask_agora.features.guardrails.rules import Finding, Rule
 from flask_agora.features.guardrails.screen import Screen, blocked
 from flask_agora.features.replies import filter_text, whole
 from flask_agora.messages import Part, clean, clean_all
@@ -22,7 +22,7 @@ class ReplyGuard:
         self._rules = [rule for rule in screen.rules("output") if not rule.settings.reveal]
 
     def guard(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        if self._screen.rules("tool_arguments"):
+        if self._rules or self._screen.rules("tool_arguments"):
             chunks = self._calls(chunks)
         if self._rules:
             chunks = self._thinking(chunks)
@@ -74,7 +74,7 @@ class ReplyGuard:
         """Arguments that rules look at are sent only when whole, and checked."""
         held = set()
         for chunk in chunks:
-            if type(chunk) is CallStart and self._screen.rules("tool_arguments", chunk.name):
+            if type(chunk) is CallStart and self._rules_for(chunk.name):
                 held.add(chunk.id)
             elif type(chunk) is CallDelta and chunk.id in held:
                 chunk = TextDelta("")
@@ -85,12 +85,17 @@ class ReplyGuard:
                         yield CallDelta(part["id"], json.dumps(part["arguments"]))
             yield chunk
 
+    def _rules_for(self, name: str) -> list[Rule]:
+        """A form, a component or a typed result is an answer, though it comes as a call."""
+        rules = self._screen.rules("tool_arguments", name)
+        tool = self._run.scratch.get("offered", {}).get(name)
+        return list(dict.fromkeys(rules + self._rules)) if tool and tool.shown else rules
+
     def _call(self, part: Part) -> Part:
         if part["type"] != "call":
             return part
         screen, tool = self._screen, part["name"]
-        rules = screen.rules("tool_arguments", tool)
-        arguments, found = screen.hide_in(clean_all(part["arguments"]), rules)
+        arguments, found = screen.hide_in(clean_all(part["arguments"]), self._rules_for(tool))
         screen.save(self._run.record.root_thread_id)
         screen.report("tool_arguments", found, tool)
         # Stored with the step, since the gate will see only the placeholders.

@@ -1,13 +1,13 @@
 """Facts that outlast a thread, shown to the model and kept by its ``remember`` tool."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 
 from flask_agora.arguments import SignatureArguments, describe
 from flask_agora.errors import Refusal, ToolError
+from flask_agora.features import standing
 from flask_agora.features.memory.store import Memories, Memory
-from flask_agora.messages import Part, context_part
+from flask_agora.messages import Part
 from flask_agora.runs.active import ActiveCall, ActiveRun
 from flask_agora.runs.change import Change
 from flask_agora.runs.runtime import Runtime
@@ -55,16 +55,10 @@ class MemoryFeature:
     def context(self, run: ActiveRun) -> Part | None:
         """The list, if it differs from the last that this thread was given."""
         found = self.memories.list(run.actor)
-        text = self._render(found)
-        parts = (part for message in reversed(run.messages) for part in message.parts)
-        last = next((part for part in parts if part.get("key") == _KEY), None)
-        # The stored text may have been redacted, so it cannot be compared itself.
-        version = hashlib.sha256(text.encode()).hexdigest()[:16]
-        if last and last["version"] == version:
-            return None
+        last = standing.last_given(run, _KEY)
         # A summary may carry an older list.
         if found or last or run.thread.history_from:
-            return context_part(text) | {"key": _KEY, "version": version}
+            return standing.if_changed(last, _KEY, self._render(found))
         return None
 
     def _render(self, found: list[Memory]) -> str:

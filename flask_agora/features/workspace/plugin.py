@@ -1,7 +1,6 @@
 """Joins workspaces to runs: their tools, uploads, the list of files, and removal."""
 
 import base64
-import hashlib
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -12,13 +11,14 @@ import sqlalchemy as sa
 from flask import url_for
 
 from flask_agora.errors import ToolError
+from flask_agora.features import standing
 from flask_agora.features.files import quoted
 from flask_agora.features.workspace.bubblewrap import Bubblewrap
 from flask_agora.features.workspace.folder import File, Folder, shown
 from flask_agora.features.workspace.sandbox import MOUNT_POINT, Sandbox
 from flask_agora.features.workspace.tools import WorkspaceTools
 from flask_agora.globals import current_call, current_run
-from flask_agora.messages import Json, Part, context_part
+from flask_agora.messages import Json, Part
 from flask_agora.permissions import Subject
 from flask_agora.records import Thread
 from flask_agora.runs.active import ActiveRun
@@ -99,13 +99,7 @@ class Workspace:
         folder = self.folder(run.record.root_thread_id)
         problems = list(self._add_uploads(run, folder))
         text = quoted("workspace", "\n".join([folder.snapshot(), *problems]))
-        # The stored text may have been redacted, so it cannot be compared itself.
-        version = hashlib.sha256(text.encode()).hexdigest()[:16]
-        parts = (part for message in reversed(run.messages) for part in message.parts)
-        last = next((part for part in parts if part.get("key") == _KEY), None)
-        if last and last["version"] == version:
-            return None
-        return context_part(text) | {"key": _KEY, "version": version}
+        return standing.if_changed(standing.last_given(run, _KEY), _KEY, text)
 
     def fork(self, tx: Change, thread: Thread, copy: Thread) -> None:
         tx.after(self.folder(thread.id).copy_to, self.folder(copy.id))
@@ -124,15 +118,16 @@ class Workspace:
 
     def _add_uploads(self, run: ActiveRun, folder: Folder) -> Iterator[str]:
         """Yields what the model should know of those that could not be added."""
-        ids = run.record.input.get("attachments")
-        if not ids:
+        # By their names in the message, which are the ones that guardrails have read.
+        names = {p["id"]: p["name"] for p in run.messages[-1].parts if p["type"] == "attachment"}
+        if not names:
             return
-        found = self._runtime.features["attachments"].uploads.by_id(run.record.scope, ids)
-        for upload in (found[id] for id in ids if id in found):
+        found = self._runtime.features["attachments"].uploads.by_id(run.record.scope, list(names))
+        for id in (id for id in names if id in found):
             try:
-                folder.add_upload(upload.name, upload.read())
+                folder.add_upload(names[id], found[id].read())
             except ToolError as error:
-                yield f"The upload {shown(upload.name)} is not in the workspace. {error}"
+                yield f"The upload {shown(names[id])} is not in the workspace. {error}"
 
     def _contents(self, scope: Json) -> Iterator[Json]:
         column = rows.threads.c

@@ -223,6 +223,13 @@ def test_streaming_gives_what_one_scan_of_the_whole_text_gives(everything, words
     assert "".join(streamed(everything, deltas)) == whole
 
 
+def test_a_long_answer_is_released_in_larger_steps_with_the_same_result(everything):
+    text = ", ".join([*SECRETS.values(), *dict(PERSONAL).values(), FILLER] * 8)
+    pieces = streamed(everything, [text[start : start + 7] for start in range(0, len(text), 7)])
+    assert "".join(pieces) == mask(text, everything.scan(text, everything.rules))
+    assert len(text) / 1000 < len(list(filter(None, pieces))) < len(text) / 200
+
+
 def test_a_rule_of_unknown_reach_holds_the_whole_answer():
     pieces = streamed(scanner_for({"regex": r"(?s)BEGIN.*END"}), ["a BEGIN", FILLER * 9, "END b"])
     assert pieces == ["", "", "", "a █ b"]

@@ -301,3 +301,19 @@ def test_an_approver_sees_the_restored_value_that_will_be_used(guarded, model):
     host.user().chat(f"And {EMAIL}?", threadId=first["threadId"])
     assert mailed == [approval["arguments"]["to"]] == [EMAIL]
     assert EMAIL not in repr([model.requests, host.user().messages(first["threadId"])])
+
+
+def test_history_that_a_failing_detector_hid_comes_back_once_it_works(guarded, model):
+    broken = []
+
+    def detect(text):
+        if broken and text == "First":
+            raise RuntimeError
+
+    thread_id = guarded().user().chat("First")["threadId"]
+    user = guarded({"function": detect, "on": "input"}).user()
+    broken.append(True)
+    user.chat("Second", threadId=thread_id)
+    broken.clear()
+    user.chat("Third", threadId=thread_id)
+    assert ["First" in str(request) for request in model.requests] == [True, False, True]

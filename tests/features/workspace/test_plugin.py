@@ -202,3 +202,10 @@ def test_retention_removes_the_folders_of_old_and_deleted_threads(host, model, r
     run(user, model, "touch recent")
     host.agora.prune(days=30)
     assert [path.name for path in root.glob("*/*")] == ["recent"]
+
+
+def test_an_upload_is_copied_under_its_redacted_name(make_host, model):
+    user = make_host(AGORA_WORKSPACE=True, AGORA_GUARDRAILS=[{"detect": "email"}]).user()
+    user.chat(attachments=[upload(user, "ana@example.com notes.txt", b"Hello")])
+    assert "uploads/_EMAIL_" in model.requests[0].text
+    assert "example.com" not in model.requests[0].text
