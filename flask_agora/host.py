@@ -74,14 +74,20 @@ def host_session(app: Flask) -> Any:
     return scoped() if scoped is not None and scoped.registry.has() else None
 
 
+def host_transaction(app: Flask) -> Any:
+    session = host_session(app)
+    return session and session.get_transaction()
+
+
 def release_connection(app: Flask) -> None:
     """Before a long wait, give back the connection that the login loader took.
 
     A session that holds the host's unsaved changes is left alone.
     """
-    session = host_session(app)
-    transaction = session and session.get_transaction()
-    if not transaction or session.new or session.dirty or session.deleted:
+    if not (transaction := host_transaction(app)):
+        return
+    session = transaction.session
+    if session.new or session.dirty or session.deleted:
         return
     if not (transaction._new or transaction._dirty or transaction._deleted):
         # If the database has gone, the connection is dropped, which is as good.

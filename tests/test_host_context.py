@@ -115,3 +115,19 @@ def test_changes_that_the_host_has_not_yet_committed_survive_a_chat(shop):
     shop.app.after_request_funcs[None].append(lambda response: shop.db.session.commit() or response)
     shop.turn("Ok")
     assert shop.credit() == 9
+
+
+def test_a_write_that_the_host_commits_at_teardown_survives_our_view(host):
+    session, text = host.db.session, host.db.text
+    with host.app.app_context():
+        session.execute(text("CREATE TABLE visits (path TEXT)"))
+        session.commit()
+
+    @host.app.before_request
+    def note_the_visit():
+        session.execute(text("INSERT INTO visits VALUES ('here')"))
+
+    host.app.teardown_request(lambda error: session.commit())
+    assert host.user().get("/threads").status_code == 200
+    with host.app.app_context():
+        assert session.scalar(text("SELECT count(*) FROM visits")) == 1

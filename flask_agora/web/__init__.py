@@ -8,7 +8,6 @@ from flask import Blueprint, Flask, Response, request
 from werkzeug.exceptions import MethodNotAllowed, NotFound
 
 from flask_agora.config import Settings
-from flask_agora.host import release_connection
 from flask_agora.web import (
     agents,
     approvals,
@@ -76,8 +75,6 @@ def register(
         if csrf := app.extensions.get("csrf"):
             csrf.exempt(blueprint)
 
-    # If the database has just gone, Flask-SQLAlchemy's own teardown would make our answer a 500.
-    blueprint.teardown_request(lambda error: release_connection(app))
     if settings.url_prefix:
         blueprint.before_app_request(lambda: _no_route(settings.url_prefix))
     blueprint.add_app_template_global(pages.agora_widget)

@@ -72,12 +72,17 @@ def test_a_process_answers_503_whether_it_starts_without_the_database_or_loses_i
 def test_an_accepted_message_is_acknowledged_though_the_hosts_connection_has_died(
     make_host, postgresql_url, postgres_server
 ):
-    host = make_host(SQLALCHEMY_DATABASE_URI=postgresql_url)
+    host = make_host(SQLALCHEMY_DATABASE_URI=postgresql_url, AGORA_EAGER=False)
+    backends = []
+
+    @host.agora.identity_loader
+    def from_the_database():
+        backends.append(host.db.session.scalar(host.db.text("SELECT pg_backend_pid()")))
+        return "7", "a"
 
     @host.app.after_request
     def lose_the_connection(response):
-        backend = host.db.session.scalar(host.db.text("SELECT pg_backend_pid()"))
-        postgres_server.execute(f"SELECT pg_terminate_backend({backend}, 30000)")
+        postgres_server.execute(f"SELECT pg_terminate_backend({backends[0]}, 30000)")
         return response
 
     assert host.user().stream()[-1]["type"] == "RUN_FINISHED"
