@@ -6,6 +6,8 @@ Each answer arrives in updates of 40 characters, and the page is laid out after 
 long answer is about as long as ``AGORA_MAX_TOKENS`` allows by default. A ratio of 1 is linear.
 """
 
+import gc
+import logging
 import os
 import shutil
 import sys
@@ -18,12 +20,15 @@ from playwright.sync_api import sync_playwright
 from flask_agora import events
 from flask_agora.messages import encode
 from flask_agora.web.pages.drafts import Drafts
+from flask_agora.web.pages.transcript import Item
 from tests.pages.browsing import Site
 from tests.support.host import Host
 
 SHORT, LONG, STEP = 6_400, 64_000, 40
-MOST = 2
-"""How many times more a character of the long answer may cost."""
+MOST = 2.5
+"""How many times more a character of the long answer may cost. Quadratic work would give 10, and
+the garbage collector alone gives up to 2 on the server.
+"""
 
 SENTENCE = "Order `1003` **shipped** on Monday, and [the carrier](/track) has had it since. "
 SHAPES = {
@@ -47,6 +52,7 @@ DRAW = """([draft, updates]) => {
 def on_the_server(text: str) -> tuple[float, list[bytes]]:
     drafts, updates = Drafts(), []
     drafts.read(events.text_start("1"))
+    gc.collect()
     started = time.process_time()
     for start in range(0, len(text), STEP):
         drafts.read(events.text_content("1", text[start : start + STEP]))
@@ -77,8 +83,6 @@ def measure(page, draft: str, shape: str, size: int) -> tuple[float, float, floa
 
 
 def main() -> int:
-    from flask_agora.web.pages.transcript import Item
-
     worst = 0.0
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         host = Host(Path(folder))
@@ -86,12 +90,13 @@ def main() -> int:
             draft = str(Item("m-1", "draft", {}).render())
         chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        logging.getLogger("werkzeug").setLevel(logging.WARNING)
         with Site(host, browser) as site:
             page = site.open()
-            measure(page, draft, "mixed", SHORT)  # Imports and caches.
             print(f"| {SHORT:,} and {LONG:,} characters | Server, ms | Sent, kB | Chromium, ms |")
             print("|---|---|---|---|")
             for shape in sys.argv[1:] or SHAPES:
+                measure(page, draft, shape, SHORT)  # Imports and caches.
                 pairs = zip(*(measure(page, draft, shape, n) for n in (SHORT, LONG)), strict=True)
                 cells = [(short, long, long / short * SHORT / LONG) for short, long in pairs]
                 print(f"| {shape} |", *("{:.0f}, {:.0f} ({:.1f}) |".format(*c) for c in cells))

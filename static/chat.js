@@ -40,12 +40,15 @@ function arrange(order) {
 // A browser lays out the whole of a block whenever it grows, so a long draft is kept in pieces.
 const PIECE_BLOCKS = 32;
 const PIECE_CHARACTERS = 2000;
+const LONG_HTML = 20_000;
 const newPiece = () => Object.assign(document.createElement("div"), { className: "piece" });
 
 function write({ id, closed, open, plain }) {
   const item = byId(id);
   const tail = (item.tail ??= item.querySelector("[data-open]"));
-  if (plain !== undefined) return extend(tail, plain);
+  if (plain !== undefined) return extend(tail, plain, item.entered);
+  // Text goes on inside the open block, but after a long paragraph or list, which is then left as it is.
+  item.entered = open.length > LONG_HTML ? "pre, pre > code" : "p, ul, ol, li, blockquote, pre, pre > code";
   if (closed) {
     if ((tail.previousElementSibling?.childElementCount ?? Infinity) >= PIECE_BLOCKS) tail.before(newPiece());
     tail.previousElementSibling.append(parse(closed));
@@ -54,8 +57,8 @@ function write({ id, closed, open, plain }) {
 }
 
 // A full piece ends with its line, so that no seam shows, unless the line alone would fill one.
-function extend(block, text) {
-  while (block.lastElementChild?.matches("p, ul, ol, li, blockquote, pre, pre > code")) block = block.lastElementChild;
+function extend(block, text, entered) {
+  while (entered && block.lastElementChild?.matches(entered)) block = block.lastElementChild;
   if (block.lastElementChild?.matches("table")) return; // Its rows come with the next drawing, and not as raw text.
   const piece = block.lastElementChild?.matches(".piece") ? block.lastElementChild : block;
   const held = piece.textContent;
