@@ -80,7 +80,13 @@ def describe_collection(name):
     config = {
         "params": {},
         "hnsw_config": {"m": 16, "ef_construct": 100, "full_scan_threshold": 10_000},
-        "optimizer_config": {"default_segment_number": 0, "flush_interval_sec": 5},
+        "optimizer_config": {
+            "default_segment_number": 0,
+            "deleted_threshold": 0.2,
+            "flush_interval_sec": 5,
+            "vacuum_min_vector_number": 1000,
+        },
+        "wal_config": {"wal_capacity_mb": 32, "wal_segments_ahead": 0},
     }
     schema = {field: {"data_type": "keyword", "points": 0} for field in indexes}
     state = {"status": "green", "optimizer_status": "ok", "segments_count": 1}
