@@ -89,7 +89,9 @@ class Embedder:
 
     def _load(self) -> Any:
         if self.is_paid:
-            return require("openai", "openai").OpenAI(**{"timeout": 120, **self._options})
+            # Left to itself, the SDK would send OPENAI_API_KEY to another server.
+            no_key = {"api_key": "none"} if self._options.get("base_url") else {}
+            return require("openai", "openai").OpenAI(**{"timeout": 120, **no_key, **self._options})
         return _local(_fastembed().TextEmbedding, self._model, self._options)
 
 

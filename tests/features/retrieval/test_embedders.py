@@ -56,6 +56,14 @@ def paying(make_host, endpoint):
     return make
 
 
+def test_openais_key_is_not_sent_to_another_server(paying, endpoint, monkeypatch):
+    from openai import BadRequestError
+
+    monkeypatch.setenv("OPENAI_API_KEY", endpoint.pop("api_key"))
+    with pytest.raises(BadRequestError):
+        paying().agora.documents.add("help", "Refunds are quick.", tenant="a")
+
+
 def test_an_openai_endpoint_embeds_and_its_tokens_are_in_the_ledger(paying, model):
     host = paying()
     host.agora.documents.add("help", "# Refund\nSoon\n# Shipping\nSlow", tenant="a", title="Help")
