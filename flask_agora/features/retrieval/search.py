@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from flask_agora.errors import ConfigurationError, Refusal
-from flask_agora.features.retrieval import keywords
+from flask_agora.features.retrieval import corpus, keywords
 from flask_agora.features.retrieval.embedders import Meter
 from flask_agora.features.retrieval.index import Index
 from flask_agora.features.retrieval.passages import Passage
@@ -27,6 +27,7 @@ _MAX_QUERY = 4000
 _ATTEMPTS = 4
 
 Ranking = dict[str, float]
+Found = dict[str, Passage]
 
 _LOAD = sa.select(
     passages.c.id,
@@ -81,21 +82,31 @@ def _find(index: Index, scope: Scope, query: str, count: int, meter: Meter) -> l
         with _optional("Embedding the query"):
             vector = index.embedder.of_query(query, meter)
     depth = max(count, DEPTH)
-    found: list[Passage] = []
+    found: Found = {}
+    replaced = False
     for attempt in range(_ATTEMPTS):
         nearest = None
         if vector is not None:
             with _optional("Vector search"):
                 nearest = _nearest(index, scope, vector, depth * 4**attempt)
-        with index.store.read() as connection:
-            ranking = keywords.search(connection, scope, sizes, words, depth)
-            if nearest:
-                ranking = _fuse(ranking, nearest)
+        with _without_writers(index, sizes) if replaced else index.store.read() as connection:
+            by_keyword = keywords.search(connection, scope, sizes, words, depth)
+            ranking = _fuse(by_keyword, nearest) if nearest else by_keyword
             found = _load(connection, scope, ranking)
         # Ids go missing when a document is replaced meanwhile, or its vectors are not yet live.
         if len(found) >= min(count, len(ranking)):
             break
-    return _varied(found, count)
+        replaced = replaced or not found.keys() >= by_keyword.keys()
+    return _varied(list(found.values()), count)
+
+
+@contextmanager
+def _without_writers(index: Index, sizes: keywords.Sizes) -> Iterator[sa.Connection]:
+    """For a search that lost a race with a writer. MySQL's full-text index has no snapshots."""
+    with index.store.write() as connection:
+        for tenant in sorted(row.tenant for row in sizes):
+            corpus.lock(connection, tenant)
+        yield connection
 
 
 def _varied(found: list[Passage], count: int) -> list[Passage]:
@@ -123,14 +134,14 @@ def _fuse(*rankings: Ranking) -> Ranking:
     return dict(sorted(scores.items(), key=lambda item: -item[1]))
 
 
-def _load(connection: sa.Connection, scope: Scope, ranking: Ranking) -> list[Passage]:
+def _load(connection: sa.Connection, scope: Scope, ranking: Ranking) -> Found:
     """The scope applies here again, so a vector store's mistake cannot leak a passage."""
     if not ranking:
-        return []
+        return {}
     result = connection.execute(_LOAD.where(*keywords.within(scope)), {"ids": list(ranking)})
     rows = {row.id: row for row in result}
-    return [
-        Passage(
+    return {
+        id: Passage(
             document_id=row.document_id,
             text=row.text,
             score=score,
@@ -143,4 +154,4 @@ def _load(connection: sa.Connection, scope: Scope, ranking: Ranking) -> list[Pas
         )
         for id, score in ranking.items()
         if (row := rows.get(id))
-    ]
+    }

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -167,6 +167,22 @@ def test_a_search_during_replacements_sees_exactly_one_version(documents):
         finally:
             done.set()
         reading.result()
+
+
+def test_a_writer_that_never_rests_cannot_leave_a_search_empty(plain, monkeypatch):
+    documents, rank, writes = plain.agora.documents, keywords.search, []
+
+    def rank_and_replace(*arguments):
+        ranking = rank(*arguments)
+        writes.append(pool.submit(documents.add, "menu", f"Soup {len(writes)}", tenant="a"))
+        # The first lands. A later one would too in this time, unless the search holds it off.
+        wait(writes, timeout=None if len(writes) == 1 else 0.2)
+        return ranking
+
+    documents.add("menu", "Soup", tenant="a")
+    monkeypatch.setattr(keywords, "search", rank_and_replace)
+    with ThreadPoolExecutor(1) as pool:
+        assert [passage.text for passage in documents.search("soup", actor=A)] == ["Soup 0"]
 
 
 QUERIES = [

@@ -45,10 +45,14 @@ class QdrantVectors:
 
     def search(self, space: str, scope: Scope, vector: Vectors, limit: int) -> dict[str, float]:
         conditions = [self._any("tags", tags) for tags in scope.tags]
-        if not self._local:
+        if self._local:
+            # Validation would make these float64, and NumPy would copy every vector to match.
+            target = self._types.NearestQuery.model_construct(nearest=list(vector))
+        else:
+            target = vector.tolist()
             conditions.append(self._owned_by(scope.tenants))
         query = {
-            "query": vector.tolist(),
+            "query": target,
             "query_filter": self._types.Filter(must=conditions) if conditions else None,
             "limit": limit,
             "with_payload": False,

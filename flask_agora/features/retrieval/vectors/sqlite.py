@@ -20,6 +20,7 @@ SHORTLIST = 500
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
+PRAGMA secure_delete = ON;
 PRAGMA mmap_size = 1073741824;
 CREATE TABLE IF NOT EXISTS vectors (
     number INTEGER PRIMARY KEY, space TEXT, tenant TEXT, document TEXT, version INTEGER,
