@@ -19,7 +19,7 @@ import sqlalchemy as sa
 
 from flask_agora.actors import ALL_TENANTS, Actor, AllTenants
 from flask_agora.events import iso
-from flask_agora.messages import Json, new_id
+from flask_agora.messages import Json, first_id_at, new_id
 from flask_agora.store.tables.governance import audit, audit_parts
 
 if TYPE_CHECKING:
@@ -68,20 +68,22 @@ def record(
     """
     id, of_tenant = new_id(), None if tenant is ALL_TENANTS else tenant
     entry = {"id": id, "of_tenant": of_tenant, "event": event, "subject": subject[:191]}
-    entry["family"] = event.partition(".")[0]
+    entry["topic"] = f"{event} {tool or ''}"[:191]
     connection.execute(
         _ADD_ENTRY, entry | {"tool": tool, "facts": facts or {}, "created_at": time.time()}
     )
     parts: list[Json] = []
     if actor:
-        parts.append({"part": "actor", **actor.scope, "value": actor.name})
+        repeated = {"of_tenant": of_tenant, "topic": entry["topic"]}
+        parts.append({"part": "actor", **actor.scope, "value": actor.name, **repeated})
     if owner or content:
         scope = actor.scope if actor and not owner else {"tenant": of_tenant, "owner": owner}
         parts.append(
             {"part": "content", **{k: v or "" for k, v in scope.items()}, "value": content}
         )
     if parts:
-        connection.execute(_ADD_PARTS, [part | {"entry_id": id} for part in parts])
+        shared = {"entry_id": id, "of_tenant": None, "topic": None}
+        connection.execute(_ADD_PARTS, [shared | part for part in parts])
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -96,24 +98,67 @@ class Filter:
     since: float | None = None
     until: float | None = None
 
-    def conditions(self) -> Iterator[sa.ColumnElement[bool]]:
+    def conditions(self, before: str | None = None) -> Iterator[sa.ColumnElement[bool]]:
         column = audit.c
         if self.tenant is not ALL_TENANTS:
             yield column.of_tenant == self.tenant
-        if self.event:
-            yield (column.event if "." in self.event else column.family) == self.event
+        if self.event and "." in self.event:
+            yield column.event == self.event
+        elif self.event:
+            yield sa.func.substr(column.event, 1, len(self.event) + 1) == f"{self.event}."
         equal = {column.subject: self.subject, column.tool: self.tool, _who.c.owner: self.actor}
         yield from (each == value for each, value in equal.items() if value)
+        yield from self.during(column.id, before)
+
+    def during(self, id: sa.Column[str], before: str | None) -> Iterator[sa.ColumnElement[bool]]:
         if self.since is not None:
-            yield column.created_at >= self.since
-        if self.until is not None:
-            yield column.created_at < self.until
+            yield id >= first_id_at(self.since)
+        # One bound, since SQLite would seek to either and read its way to the other.
+        until = None if self.until is None else first_id_at(self.until)
+        if ends := [end for end in (before, until) if end]:
+            yield id < min(ends)
+
+    def covers(self, topic: str) -> bool:
+        event, _, tool = topic.partition(" ")
+        family = event.partition(".")[0]
+        return (self.event or event) in (event, family) and (self.tool or tool) == tool
 
 
 def entries(runtime: Runtime, wanted: Filter, before: str | None, limit: int) -> list[Json]:
     """The newest first. ``before`` is the id of the last entry of the page before."""
-    query = _ENTRIES.where(*wanted.conditions()).order_by(audit.c.id.desc()).limit(limit)
-    return _fetch(runtime, wanted, query.where(audit.c.id < before) if before else query)
+    query = _ENTRIES.order_by(audit.c.id.desc())
+    if (wanted.event or wanted.tool or wanted.actor) and not wanted.subject:
+        with runtime.store.read() as connection:
+            ids = _newest_by_topic(connection, wanted, before, limit)
+        return _fetch(runtime, wanted, query.where(audit.c.id.in_(ids)))
+    return _fetch(runtime, wanted, query.where(*wanted.conditions(before)).limit(limit))
+
+
+def _newest_by_topic(
+    connection: sa.Connection, wanted: Filter, before: str | None, limit: int
+) -> list[str]:
+    """Reads at most a page of each topic from an index, however seldom the filters meet."""
+    table = audit_parts if wanted.actor else audit
+    id, topic = table.primary_key.columns[0], table.c.topic
+    scope: list[sa.ColumnElement[bool]] = [topic.is_not(None)]
+    if wanted.actor:
+        scope.append(table.c.owner == wanted.actor)
+    if wanted.tenant is not ALL_TENANTS:
+        scope.append(table.c.of_tenant == wanted.tenant)
+    # DISTINCT would read every entry. This steps from each topic to the next.
+    first = sa.select(topic).where(*scope).order_by(topic).limit(1)
+    topics = sa.select(first.scalar_subquery().label("name")).cte(recursive=True)
+    following = first.where(topic > topics.c.name).correlate(topics).scalar_subquery()
+    topics = topics.union_all(sa.select(following).where(topics.c.name.is_not(None)))
+    ids = sa.select(id).where(*scope, *wanted.during(id, before))
+    last = ids.where(topic == topics.c.name).order_by(id.desc()).offset(limit - 1).limit(1)
+    ends = connection.execute(sa.select(topics.c.name, last.scalar_subquery()))
+    chosen = {name: end or "" for name, end in ends if name and wanted.covers(name)}
+    if not chosen:
+        return []
+    # Whichever topic fills a page soonest, nothing older than that page can be on ours.
+    found = connection.scalars(ids.where(topic.in_(chosen), id >= max(chosen.values())))
+    return sorted(found, reverse=True)[:limit]
 
 
 def export(runtime: Runtime, wanted: Filter, format: Literal["csv", "jsonl"]) -> Iterator[str]:

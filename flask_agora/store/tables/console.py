@@ -5,7 +5,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, Integer
 
 from flask_agora.store.tables.base import Id, Name, required, table
 from flask_agora.store.tables.core import calls, runs
-from flask_agora.store.tables.governance import approvals, audit
+from flask_agora.store.tables.governance import approvals, audit, audit_parts
 from flask_agora.store.tables.money import budgets, ledger
 
 rollups = table(
@@ -36,7 +36,7 @@ rollups = table(
 
 def _index(of: sa.Table, name: str, *columns: str, where: str) -> None:
     condition = sa.text(where)
-    indexed = (of.c[column] for column in (*columns, "id"))
+    indexed = (*(of.c[column] for column in columns), of.primary_key.columns[0])
     Index(f"{of.name}_{name}", *indexed, sqlite_where=condition, postgresql_where=condition)
 
 
@@ -60,4 +60,6 @@ Index("agora_approvals_by_status", approvals.c.status, approvals.c.id)
 Index("agora_approvals_by_owner", approvals.c.owner, approvals.c.id)
 Index("agora_approvals_by_tenant_owner", approvals.c.tenant, approvals.c.owner, approvals.c.id)
 Index("agora_audit_by_tenant_subject", audit.c.of_tenant, audit.c.subject, audit.c.id)
+_index(audit_parts, "by_topic", "owner", "topic", where="topic IS NOT NULL")
+_index(audit_parts, "by_tenant_topic", "owner", "of_tenant", "topic", where="topic IS NOT NULL")
 Index("agora_budgets_by_owner", budgets.c.kind, budgets.c.owner)

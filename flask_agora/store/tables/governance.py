@@ -62,17 +62,15 @@ audit = table(
     # NULL is the whole deployment.
     Column("of_tenant", Name),
     required("event", Name),
-    # The event up to its dot.
-    required("family", Name),
+    # The event and the tool in one, which lets two indexes serve any filter on either.
+    required("topic", Name),
     required("subject", Name),
     Column("tool", Name),
     required("facts", JsonText),
     required("created_at", Timestamp),
     Index("agora_audit_tenant", "of_tenant", "id"),
-    Index("agora_audit_event", "event", "id"),
-    Index("agora_audit_family", "family", "id"),
-    Index("agora_audit_tenant_event", "of_tenant", "event", "id"),
-    Index("agora_audit_tenant_family", "of_tenant", "family", "id"),
+    Index("agora_audit_topic", "topic", "id"),
+    Index("agora_audit_tenant_topic", "of_tenant", "topic", "id"),
     Index("agora_audit_subject", "subject"),
 )
 
@@ -83,5 +81,8 @@ audit_parts = table(
     Column("part", Id, primary_key=True),
     *scope_columns(),
     Column("value", JsonText),
+    # An actor's part repeats these of its entry, for the sake of the indexes.
+    Column("of_tenant", Name),
+    Column("topic", Name),
     Index("agora_audit_parts_owner", "tenant", "owner"),
 )
