@@ -1,6 +1,7 @@
 """Checks of the app itself: its config, its declarations, its login and its models."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from flask.sessions import SecureCookieSessionInterface
 from flask_agora.cli.findings import Finding, fail, ok, warn
 from flask_agora.config import PREFIX, Settings
 from flask_agora.prices.lookup import unpriced
+from flask_agora.providers import AnthropicProvider
 from flask_agora.providers.base import ProviderError
 from flask_agora.runs.runtime import Runtime
 from flask_agora.tools import REQUESTER
@@ -98,6 +100,14 @@ def models(runtime: Runtime) -> Iterator[Finding]:
         except ProviderError as error:
             yield fail(f"{provider.model}: {error}")
             continue
-        yield ok(f"{provider.model} is set up. `flask agora chat` tries it.")
+        if isinstance(provider, AnthropicProvider) and not re.search(
+            "claude|^arn:", provider.model
+        ):
+            yield warn(
+                f"{provider.model} does not look like a Claude model, yet goes to Anthropic's API.",
+                f"For an OpenAI-compatible server, name it 'openai:{provider.model}'.",
+            )
+        else:
+            yield ok(f"{provider.model} is set up. `flask agora chat` tries it.")
         if runtime.prices.rates(provider.model) is None:
             yield warn("Costs will be recorded as unknown.", unpriced(provider.model))

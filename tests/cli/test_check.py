@@ -176,3 +176,7 @@ def test_a_real_worker_is_asked_what_it_sees(model, tmp_path, sqlite_url, redis_
         assert "other code for these tools: confirm, lookup, notify, propose" in output
         own = shop.flask("agora", "check", "--strict", "--wait", "60", AGORA_LEASE_SECONDS=30)
         assert own.returncode == 0, own.stdout + own.stderr
+
+
+def test_an_openai_model_without_its_prefix_is_a_warning(make_host):
+    assert "name it 'openai:gpt-5'" in check(make_host(AGORA_MODEL="gpt-5").app).output
