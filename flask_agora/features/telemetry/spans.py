@@ -5,6 +5,7 @@ work ends, with ids that follow from those of the stored rows, so that any proce
 """
 
 import copy
+import functools
 import json
 import secrets
 from contextlib import AbstractContextManager
@@ -53,6 +54,8 @@ class Spans:
         if not (provider is None or isinstance(provider, TracerProvider)):
             raise ConfigurationError("AGORA_TELEMETRY['otel'] must be True or a TracerProvider.")
         self._given = provider
+        # Each `get_tracer` also resets the process's record of the warnings that it has shown.
+        self._tracer = functools.cache(lambda provider: provider.get_tracer("flask_agora"))
 
     def current(self) -> str | None:
         """The span that the host is in, as a ``traceparent``."""
@@ -76,7 +79,7 @@ class Spans:
             context = trace.set_span_in_context(_stand_in(provider, place, parent_id), context)
         attributes = _common(place, draft) | draft.attributes
         # The API has no way to choose a span's ids, so a copy of the tracer is given ours.
-        tracer: Any = copy.copy(provider.get_tracer("flask_agora"))
+        tracer: Any = copy.copy(self._tracer(provider))
         tracer.id_generator = _Chosen(place.trace_id, draft.row_id)
         span = tracer.start_span(
             f"{draft.operation} {draft.target}" if draft.target else draft.operation,
@@ -170,6 +173,8 @@ def _model_call(happening: Happening) -> Draft:
         "gen_ai.usage.input_tokens": facts["inputTokens"] + read + written,
         "gen_ai.usage.output_tokens": facts["outputTokens"],
         "gen_ai.usage.cache_read.input_tokens": read,
+        "gen_ai.usage.cache_write.input_tokens": written,
+        # Its earlier name, which some back ends still read.
         "gen_ai.usage.cache_creation.input_tokens": written,
         "agora.status": facts["outcome"],
         "agora.purpose": facts["purpose"],

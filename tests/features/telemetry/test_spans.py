@@ -1,4 +1,5 @@
 import json
+import warnings
 from collections import Counter
 
 import pytest
@@ -96,11 +97,20 @@ def test_with_content_every_gen_ai_attribute_is_one_of_the_conventions(traced, m
     host.user().chat("Terms?")
     found = {k: v for span in exporter.get_finished_spans() for k, v in span.attributes.items()}
     known = [value for value in vars(gen_ai_attributes).values() if isinstance(value, str)]
-    assert {key for key in found if key.startswith("gen_ai.")} <= set(known)
+    newer = {"gen_ai.usage.cache_write.input_tokens"}  # Than the Python package's list.
+    assert newer <= {key for key in found if key.startswith("gen_ai.")} <= {*known, *newer}
     assert json.loads(found["gen_ai.input.messages"]) == [
         {"role": "user", "parts": [{"type": "text", "content": "Terms?"}]}
     ]
     assert found["gen_ai.tool.call.result"] == "Seen."
+
+
+def test_spans_leave_the_hosts_warning_filters_alone_after_the_first(traced):
+    user = traced().user()
+    user.chat()
+    warnings.resetwarnings()
+    user.chat()
+    assert warnings.filters == []
 
 
 def test_failures_are_errors_and_a_late_outcome_adds_no_second_call(traced, model, exporter):
