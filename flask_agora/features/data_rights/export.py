@@ -40,13 +40,13 @@ def export(runtime: Runtime, subject: Subject, *, dry_run: bool) -> Iterator[tup
 def _rows(runtime: Runtime, table: sa.Table, condition: Condition) -> Iterator[tuple[str, Json]]:
     if table in _DERIVED:
         return
-    query = table.select().where(condition)
+    query = table.select()
     if table is governance.audit_parts:
         # A part means little without its entry.
         entry = governance.audit.c
         query = query.add_columns(entry.event, entry.subject, entry.tool, entry.created_at)
         query = query.where(entry.id == table.c.entry_id)
     times = [column.name for column in query.selected_columns if type(column.type) is Timestamp]
-    for page in holdings.pages(runtime.store, table, query):
+    for page in holdings.pages(runtime.store, table, query, condition):
         for row in page:
             yield holdings.name_of(table), row | {name: iso(row[name]) for name in times}

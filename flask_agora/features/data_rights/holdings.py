@@ -92,17 +92,23 @@ def batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
         yield ids[start : start + THREADS_A_BATCH]
 
 
-def pages(store: Store, table: sa.Table, query: sa.Select[Any]) -> Iterator[list[Json]]:
+def pages(
+    store: Store, table: sa.Table, query: sa.Select[Any], where: Condition
+) -> Iterator[list[Json]]:
     """The query's rows by the table's key, which it must select. No connection is held between."""
     key = list(table.primary_key)
-    query = page = query.order_by(*key).limit(ROWS_A_BATCH)
+    query = query.order_by(*key).limit(ROWS_A_BATCH)
+    page = query.where(where)
+    if store.dialect == "sqlite" and table is not threads and "thread_id" not in table.c:
+        # It would sort all of a tenant's rows for each page. This has it walk the key once.
+        where = sa.case((where, 1)) == 1
     while True:
         with store.read() as connection:
             found = [dict(row) for row in connection.execute(page).mappings()]
         if found:
             last = [found[-1][column.name] for column in key]
             # MariaDB uses no index for the comparison of rows alone.
-            page = query.where(key[0] >= last[0], sa.tuple_(*key) > tuple(last))
+            page = query.where(where, key[0] >= last[0], sa.tuple_(*key) > tuple(last))
             yield found
         if len(found) < ROWS_A_BATCH:
             return

@@ -79,7 +79,9 @@ class Removal:
             if not self.dry_run:
                 connection.execute(query.with_for_update()).all()
             # Asked again under the lock: one may have been used since it was chosen.
-            used_at = {row.id: row.updated_at for row in connection.execute(query.where(chosen))}
+            # As a condition, it would have SQLite read all of a tenant's threads for each batch.
+            found = connection.execute(query.add_columns(chosen.label("chosen")))
+            used_at = {row.id: row.updated_at for row in found if row.chosen}
             busy = at_work(connection, list(used_at), spared)
             idle = [id for id in used_at if id not in busy]
             if not self.dry_run:
@@ -114,7 +116,7 @@ class Removal:
             return self.count(table, where)
         store, key, done = self.runtime.store, list(table.primary_key), 0
         by_key = statement.where(*(each == sa.bindparam(f"key_{each.name}") for each in key))
-        for page in holdings.pages(store, table, sa.select(*key).where(where)):
+        for page in holdings.pages(store, table, sa.select(*key), where):
             keys = [{f"key_{name}": value for name, value in row.items()} for row in page]
             with store.write() as connection:
                 connection.execute(by_key, keys)
