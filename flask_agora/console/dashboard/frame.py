@@ -5,16 +5,22 @@ import functools
 import logging
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
 from flask import Response, request, url_for
 
 from flask_agora.actors import ALL_TENANTS
+from flask_agora.console.dashboard import formats
 from flask_agora.console.queries import NO_TENANT
 from flask_agora.errors import Refusal
 from flask_agora.web.pages.rendering import html_response, page, refusal_page, render
 from flask_agora.web.routing import Caller, F, Route, Routes
 
 log = logging.getLogger(__name__)
+
+_ID = "--id--"
+_FILTERS = ("tenant", "from", "to", "actor", "agent", "tool", "status", "event", "subject", "limit")
+"""Only these go from page to page, since `url_for` gives a meaning to others, such as `_scheme`."""
 
 
 class Pages(Routes):
@@ -55,36 +61,36 @@ def fragment(caller: Caller, name: str, /, **context: Any) -> Response:
 
 
 def _shared(caller: Caller) -> dict[str, Any]:
-    every_tenant = caller.governs is ALL_TENANTS
+    every_tenant, tenant = caller.governs is ALL_TENANTS, request.args.get("tenant") or None
     return {
         "every_tenant": every_tenant,
-        "mixes_tenants": every_tenant and not request.args.get("tenant"),
+        "mixes_tenants": every_tenant and not tenant,
         "no_tenant": NO_TENANT,
-        "link": link,
-        "here": here,
+        "link": _links(tenant),
+        "here": _here,
+        "f": formats,
+        "once_each": functools.cache,
     }
 
 
-def link(name: str, /, **values: Any) -> str:
-    """The address of another page, for the same tenant."""
-    return url_for(f"agora.{name}", **{"tenant": request.args.get("tenant") or None, **values})
+def _links(tenant: str | None) -> Callable[..., str]:
+    """Asks Flask once for each route: asking for each row took a third of a list's time."""
+    address = functools.cache(url_for)
+
+    def link(name: str, /, id: str | None = None, **query: Any) -> str:
+        """The address of another page, for the same tenant unless it is given one."""
+        path = address(f"agora.{name}", id=None if id is None else _ID)
+        query.setdefault("tenant", tenant)
+        pairs = [f"{key}={quote(str(value), '')}" for key, value in query.items() if value]
+        if id is not None:
+            path = path.replace(_ID, quote(id, ""))
+        return f"{path}{'&' if '?' in path else '?'}{'&'.join(pairs)}" if pairs else path
+
+    return link
 
 
-def here(name: str | None = None, /, **changes: Any) -> str:
+def _here(name: str | None = None, /, **changes: Any) -> str:
     """This page's filters, some of them changed, on this or another route's first page."""
-    # Only known names go on, since `url_for` gives a meaning to others, such as `_scheme`.
-    known = (
-        "tenant",
-        "from",
-        "to",
-        "actor",
-        "agent",
-        "tool",
-        "status",
-        "event",
-        "subject",
-        "limit",
-    )
-    kept: dict[str, Any] = {key: request.args.get(key) or None for key in known}
+    kept: dict[str, Any] = {key: request.args.get(key) or None for key in _FILTERS}
     endpoint = f"agora.{name}" if name else request.endpoint or ""
     return url_for(endpoint, **kept | (request.view_args or {}) | changes)
