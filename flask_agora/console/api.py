@@ -2,7 +2,7 @@
 
 from flask import Response
 
-from flask_agora.console import audit_log, health, listings, money, totals, traces
+from flask_agora.console import audit_log, health, listings, money, ranking, totals, traces
 from flask_agora.console.queries import (
     ApprovalFilter,
     AuditExport,
@@ -33,14 +33,14 @@ def governance_spend_by_model(caller: Caller, query: Span) -> Json:
 def governance_spend_by_actor(caller: Caller, query: Ranking) -> Json:
     """Requests, tokens and cost of each actor, the dearest first."""
     with reading(caller, query) as now:
-        return totals.top_spenders(now, "actor", query)
+        return ranking.top_spenders(now, "actor", query)
 
 
 @routes.get("/governance/spend/tenant", query=Ranking)
 def governance_spend_by_tenant(caller: Caller, query: Ranking) -> Json:
     """Requests, tokens and cost of each tenant, the dearest first."""
     with reading(caller, query) as now:
-        return totals.top_spenders(now, "tenant", query)
+        return ranking.top_spenders(now, "tenant", query)
 
 
 @routes.get("/governance/usage/trend", query=Span)

@@ -12,8 +12,8 @@ from flask_agora.console.queries import ApprovalFilter, CallFilter, Listing, Run
 from flask_agora.console.reading import Reading
 from flask_agora.cost import to_usd
 from flask_agora.features.rollups import SPEND, uncounted
-from flask_agora.messages import Json
-from flask_agora.records import Approval
+from flask_agora.messages import Json, first_id_at
+from flask_agora.records import ENDED, Approval
 from flask_agora.store import rows
 from flask_agora.store.tables.money import ledger
 from flask_agora.web.bodies import page_of
@@ -23,22 +23,19 @@ _ID = attrgetter("id")
 _EXCERPT = 200
 
 
-def _during(table: sa.Table, span: Span) -> Iterator[Any]:
-    """An id begins with the microsecond in which it was made."""
-    if span.since is not None:
-        yield table.c.id >= f"{span.since * 10**6:013x}"
-    if span.until is not None:
-        yield table.c.id < f"{span.until * 10**6:013x}"
+def _during(
+    table: sa.Table, span: Span, *, after: str | None = None, before: str | None = None
+) -> Iterator[Any]:
+    """One bound at each end. Given two, SQLite may choose an index with fewer of the filters."""
+    if after := max(after or "", first_id_at(span.since) if span.since else ""):
+        yield table.c.id > after
+    if ends := [end for end in (before, span.until and first_id_at(span.until)) if end]:
+        yield table.c.id < min(ends)
 
 
 def _matching(reading: Reading, table: sa.Table, filters: Json) -> Iterator[Any]:
-    """``filters`` has the most selective first."""
     yield reading.within(table.c.tenant)
-    given = [(table.c[name], value) for name, value in filters.items() if value is not None]
-    for position, (column, value) in enumerate(given):
-        # SQLite has no statistics to choose an index by, so it is left only the first one.
-        hidden = position and reading.runtime.store.dialect == "sqlite"
-        yield (column + "" if hidden else column) == value
+    yield from (table.c[name] == value for name, value in filters.items() if value is not None)
 
 
 def _newest(
@@ -49,20 +46,24 @@ def _newest(
     filters: Json,
     view: Callable[[Reading, Any], Json],
 ) -> Json:
-    """Counted and uncounted rows are in different indexes, so each gives a page to merge."""
-    size = query.size(reading.runtime.settings.limits)
-    select = select.where(*_during(table, query)).order_by(table.c.id.desc()).limit(size + 1)
-    if query.cursor:
-        select = select.where(table.c.id < query.cursor)
-    select = select.where(*_matching(reading, table, filters))
-    halves = uncounted(table), table.c.uncounted.is_(None)
-    found = [row for half in halves for row in reading.connection.execute(select.where(half))]
-    found.sort(key=_ID, reverse=True)
+    """Each part of the rows has its own stretch of an index, and gives a page of ids to merge."""
+    size, id = query.size(reading.runtime.settings.limits), table.c.id
+    ids = select.with_only_columns(id).where(*_matching(reading, table, filters))
+    ids = ids.where(*_during(table, query, before=query.cursor)).order_by(id.desc()).limit(size + 1)
+    counted = ids.where(table.c.uncounted.is_(None))
+    parts = [ids.where(uncounted(table))]
+    if table is rows.runs.table and not filters.get("status"):
+        parts += [counted.where(_r.status == status) for status in ENDED]
+    else:
+        parts.append(counted)
+    merged = sa.union_all(*(part.subquery().select() for part in parts))
+    newest = sorted(reading.connection.scalars(merged), reverse=True)[: size + 1]
+    found = reading.connection.execute(select.where(id.in_(newest)).order_by(id.desc())).all()
     return page_of(found, size, lambda row: view(reading, row), _ID)
 
 
-def _of_thread(column: Any) -> sa.ScalarSelect[Any]:
-    return sa.select(column).where(_t.id == _r.thread_id).scalar_subquery()
+def _of_thread(column: Any, *conditions: Any) -> sa.ScalarSelect[Any]:
+    return sa.select(column).where(_t.id == _r.thread_id, *conditions).scalar_subquery()
 
 
 def runs(reading: Reading, query: RunFilter) -> Json:
@@ -88,8 +89,8 @@ def _correct_costs(reading: Reading, usages: dict[str, Json]) -> None:
 
 def threads(reading: Reading, query: Listing) -> Json:
     """By their latest runs, which spares every turn an index on the time of a thread's last use."""
-    latest = _r.thread_id == _r.root_thread_id, _r.number >= _of_thread(_t.runs)
-    select = sa.select(_r.id, _r.thread_id, _r.status).where(*latest)
+    latest = _r.number >= _of_thread(_t.runs, _t.root_id.is_(None))
+    select = sa.select(_r.id, _r.thread_id, _r.status).where(latest)
     filters = {"owner": query.actor}
     page = _newest(reading, rows.runs.table, select, query, filters, lambda _, row: row._asdict())
     ids = [run["thread_id"] for run in page["items"]]
@@ -117,14 +118,14 @@ def find_approvals(reading: Reading, query: ApprovalFilter) -> tuple[list[Approv
     """A page and one more, and the page's size. Pending ones come oldest first."""
     table, size = rows.approvals.table, query.size(reading.runtime.settings.limits)
     filters = {"owner": query.actor, "status": query.status}
-    select = table.select().where(*_matching(reading, table, filters))
-    select = select.where(*_during(table, query)).limit(size + 1)
+    select = table.select().where(*_matching(reading, table, filters)).limit(size + 1)
     if query.status == "pending":
-        select = select.where(_a.expires_at > time.time(), _a.id > (query.cursor or ""))
+        select = select.where(
+            _a.expires_at > time.time(), *_during(table, query, after=query.cursor)
+        )
         select = select.order_by(_a.id)
     else:
-        select = select.where(_a.id < query.cursor) if query.cursor else select
-        select = select.order_by(_a.id.desc())
+        select = select.where(*_during(table, query, before=query.cursor)).order_by(_a.id.desc())
     return rows.approvals.fetch(reading.connection, select), size
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import sqlalchemy as sa
 
 from flask_agora.actors import ALL_TENANTS
-from flask_agora.console import totals
+from flask_agora.console import ranking, totals
 from flask_agora.console.queries import BudgetFilter, Ranking, Span, month_of, today
 from flask_agora.console.reading import Reading
 from flask_agora.messages import Json
@@ -27,9 +27,9 @@ def accounts(reading: Reading, query: BudgetFilter) -> Json:
         found = _rows(reading, "actor", _b.owner == query.actor, most=size)
         page: Json = {"items": list(found.values()), "nextCursor": None}
     else:
-        page = totals.top_spenders(reading, "actor", Ranking.model_validate(month | paging))
+        page = ranking.top_spenders(reading, "actor", Ranking.model_validate(month | paging))
         page["items"] = _of_spenders(reading, "actor", page["items"])
-    tenants = totals.top_spenders(reading, "tenant", Ranking.model_validate(month))["items"]
+    tenants = ranking.top_spenders(reading, "tenant", Ranking.model_validate(month))["items"]
     shared = [*_of_spenders(reading, "tenant", tenants), *_rows(reading, "anonymous").values()]
     return page | {"shared": shared}
 

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_agora.actors import ALL_TENANTS
-from flask_agora.console.queries import FIRST_DAY, LAST_DAY, Ranking, Span, month_of, today
+from flask_agora.console.queries import FIRST_DAY, LAST_DAY, Span, month_of, today
 from flask_agora.console.reading import Reading
 from flask_agora.cost import to_usd
 from flask_agora.features.rollups import (
@@ -20,12 +20,11 @@ from flask_agora.features.rollups import (
     SPEND,
     Source,
     Sums,
+    in_month,
     period_of,
-    uncounted,
 )
 from flask_agora.messages import Json
 from flask_agora.store.tables.console import rollups
-from flask_agora.store.tables.money import ledger
 
 Periods = range | set[int]
 Groups = defaultdict[Any, Sums]
@@ -34,22 +33,22 @@ _c = rollups.c
 _SUMS = [sa.func.sum(_c[name]).label(name) for name in MEASURES]
 
 
-def _days(span: Span) -> range:
+def days_of(span: Span) -> range:
     return range(period_of(span.first or FIRST_DAY), period_of(span.last or LAST_DAY) + 1)
 
 
-def _fewest_periods(span: Span) -> set[int]:
+def fewest_periods(span: Span) -> set[int]:
     """Whole months where they fit, and days at the edges."""
     if not (span.first or span.last):
         return {ALL_TIME}
     day, last = span.first or FIRST_DAY, span.last or LAST_DAY
-    if last >= today():
-        last = month_of(max(day, today()))[1]  # The days to come have no rows.
-    periods = set()
+    now, periods = today(), set()
+    # The days to come have no rows.
+    last = min(last, month_of(max(day, now))[1])
     while day <= last:
         end = month_of(day)[1]
-        if day.day == 1 and end <= last:
-            periods.add(period_of(day) // 100)
+        if day.day == 1 and min(end, max(day, now)) <= last:
+            periods.add(in_month(period_of(day)))
             day = end
         else:
             periods.add(period_of(day))
@@ -63,7 +62,7 @@ def _in(periods: Periods) -> sa.ColumnElement[bool]:
     return _c.period.in_(periods)
 
 
-def _fetch(reading: Reading, query: sa.Select[Any]) -> Groups:
+def fetch(reading: Reading, query: sa.Select[Any]) -> Groups:
     """The query gives the columns of a key, then `MEASURES`."""
     groups: Groups = defaultdict(Counter)
     for row in reading.connection.execute(query):
@@ -72,11 +71,11 @@ def _fetch(reading: Reading, query: sa.Select[Any]) -> Groups:
     return groups
 
 
-def _by(reading: Reading, source: Source, kind: str, periods: Periods, by: str) -> Groups:
-    """Totals by ``name`` or ``period``. Each also has its number of rows under each status."""
+def grouped(reading: Reading, source: Source, kind: str, periods: Periods, by: str) -> Groups:
+    """Totals by a part of their key. Each also has its number of rows under each status."""
     within = EVERY_TENANT if reading.tenant is ALL_TENANTS else reading.tenant
     query = sa.select(_c[by], _c.status, *_SUMS).group_by(_c[by], _c.status)
-    found = _fetch(reading, query.where(_c.kind == kind, _c.within == within, _in(periods)))
+    found = fetch(reading, query.where(_c.kind == kind, _c.within == within, _in(periods)))
     for key, sums in reading.tail(source).items():
         if (key.kind, key.within) == (kind, within) and key.period in periods:
             found[getattr(key, by), key.status].update(sums)
@@ -97,7 +96,7 @@ def _iso_day(period: int) -> str:
     return f"{period // 10_000}-{period // 100 % 100:02}-{period % 100:02}"
 
 
-def _spend_view(sums: Sums) -> Json:
+def spend_view(sums: Sums) -> Json:
     unknown = sums["unpriced"] and not sums["cost"]
     return {
         "requests": sums["number"],
@@ -111,7 +110,7 @@ def _spend_view(sums: Sums) -> Json:
     }
 
 
-def _dearest_first(groups: Groups) -> list[tuple[Any, Sums]]:
+def dearest_first(groups: dict[Any, Sums]) -> list[tuple[Any, Sums]]:
     def rank(group: tuple[Any, Sums]) -> tuple[int, int, Any]:
         key, sums = group
         return sums["cost"], sums["tokens"], key
@@ -120,56 +119,17 @@ def _dearest_first(groups: Groups) -> list[tuple[Any, Sums]]:
 
 
 def spend_by_model(reading: Reading, span: Span) -> Json:
-    groups = _by(reading, SPEND, "model", _fewest_periods(span), "name")
+    groups = grouped(reading, SPEND, "model", fewest_periods(span), "name")
     items = [
-        {"modelId": model, **_spend_view(sums), "failedRequests": sums["failed"] + sums["lost"]}
-        for model, sums in _dearest_first(groups)
+        {"modelId": model, **spend_view(sums), "failedRequests": sums["failed"] + sums["lost"]}
+        for model, sums in dearest_first(groups)
     ]
-    return {"items": items, "nextCursor": None, "total": _spend_view(_total(groups.values()))}
+    return {"items": items, "nextCursor": None, "total": spend_view(_total(groups.values()))}
 
 
 def usage_trend(reading: Reading, span: Span) -> list[Json]:
-    groups = _by(reading, SPEND, "model", _days(span), "period")
-    return [{"day": _iso_day(day), **_spend_view(sums)} for day, sums in groups.items()]
-
-
-def top_spenders(reading: Reading, kind: str, query: Ranking) -> Json:
-    """A page of actors or tenants, the dearest first. The cursor is how many came before."""
-    start = int(query.cursor or 0)
-    end = start + query.size(reading.runtime.settings.limits)
-    ranked = _dearest_first(_candidates(reading, kind, _fewest_periods(query), end + 1))
-    items = []
-    for (tenant, name), sums in ranked[start:end]:
-        view = {"tenant": tenant or None, **_spend_view(sums)}
-        if kind == "actor":
-            view = reading.labelled({"actor": name or None, **view}, "actor")
-        items.append(view)
-    return {"items": items, "nextCursor": str(end) if len(ranked) > end else None}
-
-
-def _candidates(reading: Reading, kind: str, periods: Periods, most: int) -> Groups:
-    """The top of the rollups, and whoever the tail may lift into it."""
-    tail: Groups = defaultdict(Counter)
-    for key, sums in reading.tail(SPEND).items():
-        if key.kind == kind and key.period in periods:
-            tail[key.within, key.name].update(sums)
-    if len(periods) == 1:  # An index has these in order.
-        query = sa.select(_c.within, _c.name, *(_c[name] for name in MEASURES))
-    else:
-        query = sa.select(_c.within, _c.name, *_SUMS).group_by(_c.within, _c.name)
-    query = query.where(_c.kind == kind, _in(periods))
-    order = (query.selected_columns[name].desc() for name in ("cost", "tokens", "within", "name"))
-    # A correction may take one of the top out of it.
-    most += sum(sums["cost"] < 0 for sums in tail.values())
-    groups = _fetch(reading, query.where(reading.within(_c.within)).order_by(*order).limit(most))
-    if len(groups) == most and tail:
-        name = ledger.c.owner if kind == "actor" else sa.literal("")
-        recent = sa.select(ledger.c.tenant, name)
-        recent = recent.where(uncounted(ledger), reading.within(ledger.c.tenant))
-        groups |= _fetch(reading, query.where(sa.tuple_(_c.within, _c.name).in_(recent)))
-    for spender, sums in tail.items():
-        groups[spender].update(sums)
-    return groups
+    groups = grouped(reading, SPEND, "model", days_of(span), "period")
+    return [{"day": _iso_day(day), **spend_view(sums)} for day, sums in groups.items()]
 
 
 def _mean_ms(sums: Sums) -> int | None:
@@ -193,14 +153,14 @@ def _busiest_first(groups: Groups) -> list[tuple[Any, Sums]]:
 
 
 def run_outcomes(reading: Reading, span: Span) -> Json:
-    agents = _by(reading, RUNS, "agent", _fewest_periods(span), "name")
+    agents = grouped(reading, RUNS, "agent", fewest_periods(span), "name")
     by_agent = [{"agent": name, **_outcomes_view(sums)} for name, sums in _busiest_first(agents)]
     return {**_outcomes_view(_total(agents.values())), "byAgent": by_agent}
 
 
 def reliability(reading: Reading, span: Span) -> Json:
-    errors = _by(reading, RUNS, "error", _fewest_periods(span), "name")
-    days = _by(reading, RUNS, "agent", _days(span), "period")
+    errors = grouped(reading, RUNS, "error", fewest_periods(span), "name")
+    days = grouped(reading, RUNS, "agent", days_of(span), "period")
     return {
         **run_outcomes(reading, span),
         "errors": [{"code": code, "runs": sums["number"]} for code, sums in _busiest_first(errors)],
@@ -219,5 +179,5 @@ def tool_view(name: str, sums: Sums) -> Json:
 
 
 def tool_stats(reading: Reading, span: Span) -> list[Json]:
-    groups = _by(reading, CALLS, "tool", _fewest_periods(span), "name")
+    groups = grouped(reading, CALLS, "tool", fewest_periods(span), "name")
     return [tool_view(name, sums) for name, sums in _busiest_first(groups)]

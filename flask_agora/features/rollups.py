@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
-from flask_agora.store.tables.console import rollups
+from flask_agora.store.tables.console import rollups, spenders
 from flask_agora.store.tables.core import calls, counters, runs
 from flask_agora.store.tables.money import ledger
 
@@ -31,6 +31,8 @@ EVERY_TENANT = "\x1fall"
 """No tenant can be named so, since a name must be printable."""
 NOBODY = ""
 """The actor of spend that was no user's, or whose user has been erased."""
+RANKED = ("actor", "tenant")
+"""The kinds that `spenders` holds: also by week, in their own tenant alone, and under no status."""
 MEASURES = [column.name for column in rollups.c if not column.primary_key]
 
 _BATCH = 500
@@ -48,7 +50,7 @@ class Key(NamedTuple):
     within: str
     """A tenant, or `EVERY_TENANT`."""
     period: int
-    """A UTC day such as 20270131, a month such as 202701, or `ALL_TIME`."""
+    """A UTC day such as 20270131, a week such as 2027013, a month such as 202701, or `ALL_TIME`."""
     name: str
     status: str
 
@@ -117,6 +119,15 @@ def period_of(day: date) -> int:
     return day.year * 10_000 + day.month * 100 + day.day
 
 
+def in_month(day: int) -> int:
+    return day // 100
+
+
+def in_week(day: int) -> int:
+    """Weeks begin on the 1st, 9th, 17th and 25th, so that a month is four of them."""
+    return in_month(day) * 10 + (day % 100 - 1) // 8
+
+
 def uncounted(table: sa.Table) -> sa.ColumnElement[bool]:
     return table.c.uncounted == sa.true()
 
@@ -146,24 +157,24 @@ def _keys(source: Source, row: sa.RowMapping) -> Iterator[Key]:
         name = row[column] if column else ""
         if name is None:
             continue
-        for period in (day, day // 100, ALL_TIME):
-            if kind in ("actor", "tenant"):
-                # These are ranked by an index, which needs one row for each.
+        if kind in RANKED:
+            for period in (day, in_week(day), in_month(day), ALL_TIME):
                 yield Key(kind, row["tenant"], period, name, "")
-            else:
+        else:
+            for period in (day, in_month(day), ALL_TIME):
                 yield Key(kind, row["tenant"], period, name, row[source.status])
                 yield Key(kind, EVERY_TENANT, period, name, row[source.status])
 
 
 @functools.cache
-def _increment(dialect: str) -> sa.Insert:
+def _increment(table: sa.Table, dialect: str) -> sa.Insert:
     if dialect == "mysql":
-        insert = mysql.insert(rollups)
-        sums = {name: rollups.c[name] + insert.inserted[name] for name in MEASURES}
+        insert = mysql.insert(table)
+        sums = {name: table.c[name] + insert.inserted[name] for name in MEASURES}
         return insert.on_duplicate_key_update(sums)
-    upsert = (sqlite if dialect == "sqlite" else postgresql).insert(rollups)
-    sums = {name: rollups.c[name] + upsert.excluded[name] for name in MEASURES}
-    statement: sa.Insert = upsert.on_conflict_do_update(index_elements=Key._fields, set_=sums)
+    upsert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    sums = {name: table.c[name] + upsert.excluded[name] for name in MEASURES}
+    statement: sa.Insert = upsert.on_conflict_do_update(index_elements=table.primary_key, set_=sums)
     return statement
 
 
@@ -203,7 +214,7 @@ class Rollups:
         return len(ids)
 
     def _forget(self, tenant: str, owner: str | None) -> None:
-        column = rollups.c
+        column = spenders.c
         theirs = [column.kind == "actor", column.within == tenant]
         theirs.append(column.name != NOBODY if owner is None else column.name == owner)
         sums = (sa.func.sum(column[name]).label(name) for name in MEASURES)
@@ -213,7 +224,7 @@ class Rollups:
             for row in connection.execute(query).mappings():
                 key = Key("actor", tenant, row["period"], NOBODY, "")
                 totals[key].update({name: int(row[name]) for name in MEASURES})
-            connection.execute(rollups.delete().where(*theirs))
+            connection.execute(spenders.delete().where(*theirs))
             self._store_sums(connection, totals)
 
     @contextmanager
@@ -227,5 +238,9 @@ class Rollups:
             yield connection
 
     def _store_sums(self, connection: sa.Connection, totals: Totals) -> None:
-        if rows := [key._asdict() | {m: sums[m] for m in MEASURES} for key, sums in totals.items()]:
-            connection.execute(_increment(self._store.dialect), rows)
+        rows = defaultdict(list)
+        for key, sums in totals.items():
+            row = key._asdict() | {name: sums[name] for name in MEASURES}
+            rows[spenders if key.kind in RANKED else rollups].append(row)
+        for table, values in rows.items():
+            connection.execute(_increment(table, self._store.dialect), values)

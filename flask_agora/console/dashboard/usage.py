@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from flask import Response
 
 from flask_agora.actors import ALL_TENANTS
-from flask_agora.console import listings, totals
+from flask_agora.console import listings, ranking, totals
 from flask_agora.console.dashboard import drawing
 from flask_agora.console.dashboard.frame import Pages, show
 from flask_agora.console.queries import Ranking, Span, month_of, today
@@ -45,8 +45,8 @@ def dashboard(caller: Caller, query: Span) -> Response:
         days = totals.usage_trend(now, span)
         context = {
             "models": totals.spend_by_model(now, span),
-            "actors": totals.top_spenders(now, "actor", top),
-            "tenants": now.tenant is ALL_TENANTS and totals.top_spenders(now, "tenant", top),
+            "actors": ranking.top_spenders(now, "actor", top),
+            "tenants": now.tenant is ALL_TENANTS and ranking.top_spenders(now, "tenant", top),
             "outcomes": totals.run_outcomes(now, span),
             "pending": listings.count_approvals(now, "pending", _MOST_COUNTED),
             "unknown": listings.count_approvals(now, "unknown", _MOST_COUNTED),
@@ -78,7 +78,7 @@ def dashboard_tenants(caller: Caller, query: Ranking) -> Response:
 def _spenders(caller: Caller, kind: str, query: Ranking) -> Response:
     query, first, last = bounded(query)
     with reading(caller, query) as now:
-        spenders = totals.top_spenders(now, kind, query)
+        spenders = ranking.top_spenders(now, kind, query)
     return show(caller, "spenders", kind=kind, spenders=spenders, period=period(first, last))
 
 

@@ -25,7 +25,7 @@ from tests.support.processes import free_port
 CUSTOMER = USERS["customer"]
 PERSONAL = {
     *("threads", "messages", "runs", "calls", "approvals", "audit_parts", "ledger", "budgets"),
-    *("rollups", "summaries", "memories", "redactions", "attachments"),
+    *("spenders", "summaries", "memories", "redactions", "attachments"),
 }
 
 
@@ -44,7 +44,8 @@ def totals(host):
 def test_every_table_is_covered_by_its_columns_or_is_known_to_need_no_more():
     accounted_for = {
         "blobs": "the hooks of attachments export and erase them",
-        "rollups": "the hook of rollups takes the actor's id off",
+        "rollups": "totals that name no person",
+        "spenders": "the hook of rollups takes the actor's id off",
         "audit": "facts only; what is personal is in audit_parts",
         "holds": "a row lasts as long as its model call",
         "counters": "nobody's",
@@ -135,7 +136,9 @@ def test_an_export_has_all_of_the_user_and_nothing_of_another(
     assert "Exported: " in flask(host, "export", *who, "-o", str(file)).stderr
     lines = [json.loads(line) for line in file.read_text().splitlines()]
     files = {"attachment_files", "workspace_files"}
-    assert {line["table"] for line in lines} == PERSONAL - {"rollups"} | files | {"attachment_uses"}
+    assert {line["table"] for line in lines} == PERSONAL - {"spenders"} | files | {
+        "attachment_uses"
+    }
     contents = {base64.b64decode(line["row"]["base64"]) for line in lines if line["table"] in files}
     assert contents == {b"quixotic", b"A file of quixotic"}
     assert lines[0]["row"]["created_at"].endswith("Z")
