@@ -39,6 +39,7 @@ _MATCH = {
 _SIZES = sa.select(corpora).where(
     corpora.c.tenant.in_(sa.bindparam("tenants")), corpora.c.passages > 0
 )
+_CANDIDATE = sa.select(passages.c.id, passages.c.tenant, passages.c.words, passages.c.terms)
 
 Sizes = Sequence[Any]
 
@@ -98,7 +99,8 @@ def search(
             if tier := indexed.count(hashed):
                 frequency = _TIER_FREQUENCY[min(tier, len(TIERS))]
                 score += weight * frequency / (frequency + damping)
-        scored.append((-score, id))
+        if score:
+            scored.append((-score, id))
     return {id: -score for score, id in heapq.nsmallest(limit, scored)}
 
 
@@ -135,6 +137,8 @@ def _candidates(
                 room -= count
                 break
 
+    if common and scope.tags and (few := _all_if_few(connection, scope)) is not None:
+        return few
     found = _match(connection, scope, [[entry] for entry in followed], CANDIDATES)
     if len(common) > 1:
         together = zip(*(word.in_tier("a") for word in common[:3]), strict=True)
@@ -144,6 +148,20 @@ def _candidates(
         anywhere = [[entry] for word in common for entry in word.in_tier("a")]
         found |= _match(connection, scope, anywhere, CANDIDATES)
     return found.values()
+
+
+def _all_if_few(connection: sa.Connection, scope: Scope) -> Sequence[Any] | None:
+    """What a narrow filter leaves. Following a common word would read the whole corpus for it."""
+    first, *others = scope.tags
+    own = document_tags.alias()
+    tagged = sa.select(own.c.document).where(own.c.tenant.in_(scope.tenants), own.c.tag.in_(first))
+    tagged = tagged.where(*_having(own.c.document, others)).limit(CANDIDATES + 1)
+    keys = connection.scalars(tagged).all()
+    chosen = passages.c.document.in_(keys)
+    one_too_many = sa.select(passages.c.number).where(chosen).offset(CANDIDATES).limit(1)
+    if len(keys) > CANDIDATES or connection.execute(one_too_many).first():
+        return None
+    return connection.execute(_CANDIDATE.where(chosen)).all()
 
 
 def _match(
@@ -162,19 +180,17 @@ def _match(
     else:
         queries = [" ".join(f"+{entry}" for entry in group) for group in groups]
 
-    statement = (
-        sa.select(passages.c.id, passages.c.tenant, passages.c.words, passages.c.terms)
-        .where(sa.text(_MATCH.get(dialect, _MATCH["mysql"])), *within(scope))
-        .limit(limit)
-    )
+    matches = sa.text(_MATCH.get(dialect, _MATCH["mysql"]))
+    statement = _CANDIDATE.where(matches, *within(scope)).limit(limit)
     results = (connection.execute(statement, {"query": query}).all() for query in queries)
     return {row[0]: row for rows in results for row in rows}
 
 
 def within(scope: Scope) -> list[sa.ColumnElement[bool]]:
     """The conditions that keep a query on passages inside a scope."""
-    tagged = sa.exists().where(document_tags.c.document == passages.c.document)
-    return [
-        passages.c.tenant.in_(scope.tenants),
-        *(tagged.where(document_tags.c.tag.in_(tags)) for tags in scope.tags),
-    ]
+    return [passages.c.tenant.in_(scope.tenants), *_having(passages.c.document, scope.tags)]
+
+
+def _having(document: sa.ColumnElement[str], tags: list[list[str]]) -> list[sa.Exists]:
+    tagged = sa.exists().where(document_tags.c.document == document)
+    return [tagged.where(document_tags.c.tag.in_(any_of)) for any_of in tags]

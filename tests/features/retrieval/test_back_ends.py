@@ -244,6 +244,18 @@ def test_common_words_still_find_the_passage_that_joins_or_stresses_them(plain, 
     assert ids(documents.search("teapot", actor=A))[0] == "stressed"
 
 
+def test_a_common_word_is_found_within_a_narrow_filter_and_a_wide_one(plain, monkeypatch):
+    monkeypatch.setattr(keywords, "CANDIDATES", 20)
+    documents = plain.agora.documents
+    documents.add("wide", sections("tea", 50), tenant="a", metadata={"region": 1})
+    for tenant, id in [("a", "tea"), ("a", "coffee"), ("b", "their tea")]:
+        documents.add(id, id, tenant=tenant, metadata={"region": 2})
+    assert ids(documents.search("tea", actor=A, filter={"region": 2})) == ["tea"]
+    both = {"region": [1, 2], "document_id": ["tea", "their tea"]}
+    assert ids(documents.search("tea", actor=A, filter=both)) == ["tea"]
+    assert ids(documents.search("tea", actor=A, filter={"region": 1})) == ["wide"] * 5
+
+
 def test_removing_every_document_leaves_no_counts_behind(plain):
     documents = plain.agora.documents
     for id, text in [(1, "tea tea cup"), (2, "tea pot"), (1, "pot pot pot pot lid")]:

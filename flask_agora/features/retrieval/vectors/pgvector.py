@@ -27,6 +27,7 @@ _SCHEMA = (
         id text PRIMARY KEY, space text NOT NULL, tenant text NOT NULL, document text NOT NULL,
         version bigint NOT NULL, tags text[] NOT NULL, vector halfvec NOT NULL)""",
     "CREATE INDEX IF NOT EXISTS by_document ON agora_vectors.vectors (tenant, document)",
+    "CREATE INDEX IF NOT EXISTS by_tag ON agora_vectors.vectors USING gin (tags)",
 )
 _INSERT = sa.text(
     "INSERT INTO agora_vectors.vectors "
