@@ -19,6 +19,8 @@ from flask_agora.store.tables.base import JsonText
 DAYS = 90
 SWEPT, TAIL = 4000, 200
 """The newest runs: so many are counted by the real sweep, and then so many by nobody."""
+SKEW = 2
+"""At 1, each actor is as likely as any other to begin a thread."""
 APPROVER = "finance"
 MODELS = {"claude-sonnet-4-6": 3, "claude-haiku-4-5": 1, "claude-opus-4-6": 5}
 TOOLS = ["find_order", "list_orders", "track_parcel", "search_help", "refund"]
@@ -62,7 +64,7 @@ class Seeder:
         return choices[int(self.random.random() * len(choices))]
 
     def _thread(self, number):
-        actor = int(self.size // 20 * self.random.random() ** 2)
+        actor = int(self.size // 20 * self.random.random() ** SKEW)
         tenant = "a" if actor % 2 else f"shop-{actor // 2 % (self.size // 500)}"
         scope = {"tenant": tenant, "owner": str(actor)}
         at = self.start + number * 2 / self.size * (DAYS * 86_400 - 60)
