@@ -7,6 +7,8 @@ from flask_agora.messages import Json
 
 Event = Json
 
+PREFIX = "agora."
+"""Of the names of our own custom events."""
 TERMINAL = frozenset({"RUN_FINISHED", "RUN_ERROR"})
 
 
@@ -106,4 +108,4 @@ def snapshot_marker(up_to: int) -> Event:
 
 
 def custom(name: str, value: Any) -> Event:
-    return {"type": "CUSTOM", "name": f"agora.{name}", "value": value}
+    return {"type": "CUSTOM", "name": PREFIX + name, "value": value}

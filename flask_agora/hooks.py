@@ -31,7 +31,7 @@ FEATURE_HOOKS = (
     "chunks",  # (run, chunks) -> chunks: filter the reply before it is streamed or stored
     "reply",  # (run, message): add metadata, before it is stored
     "arguments",  # (run, record, tool, arguments) -> arguments: before they are validated
-    "event",  # (run, value) -> value: of what `run.emit` sends
+    "event",  # (run, value) -> value: of a custom event
     "call_context",  # (call) -> context manager | None: around the tool's function
     "returned",  # (call, value): observer, in the tool's own context, once an action is committed
     "transition",  # (change, run): the status changed, in this transaction

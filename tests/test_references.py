@@ -245,7 +245,7 @@ def test_the_events_page_lists_every_type_and_no_other():
 
 
 def test_the_events_page_lists_every_custom_event_and_no_other():
-    firsts = [node.args[0] for node in calls_of("custom", "emit") if node.args]
+    firsts = [node.args[0] for node in calls_of("custom") if node.args]
     sent = {f"agora.{name}" for first in firsts for name in constants(first)}
     assert column("events.md", "Name") == sent
 

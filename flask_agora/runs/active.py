@@ -128,9 +128,14 @@ class ActiveRun:
         return writer
 
     def emit(self, name: str, value: Any) -> None:
-        """Send the event ``agora.<name>`` to whoever is reading. It is not stored."""
-        value = self.runtime.hooks.pipe("event", self, value)
-        self.writer.emit(events.custom(name, value), thread_only=self.record.ended)
+        """Send a ``CUSTOM`` event of the host's to whoever is reading. It is not stored."""
+        if name.startswith(events.PREFIX):
+            raise ValueError(f"{name!r}: names that start with {events.PREFIX!r} are reserved.")
+        self.publish({"type": "CUSTOM", "name": name, "value": value})
+
+    def publish(self, custom: events.Event) -> None:
+        value = self.runtime.hooks.pipe("event", self, custom["value"])
+        self.writer.emit(custom | {"value": value}, thread_only=self.record.ended)
 
     @contextmanager
     def host(self, call: ActiveCall | None = None) -> Iterator[None]:

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from flask import abort
 
-from flask_agora import ToolError
+from flask_agora import ToolError, current_run
 from flask_agora.cost import Usage
 from tests.support.agui import shown, text_of
 from tests.support.model_server import answer, call, http_error, redacted, thinking
@@ -188,3 +188,15 @@ def test_retries_are_bounded_and_the_thread_survives(host, model):
 def test_a_missing_key_is_named(host, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     assert "ANTHROPIC_API_KEY" in host.user().chat(expect=502)["message"]
+
+
+@pytest.mark.parametrize(("name", "sent"), [("shop.progress", True), ("agora.approval", False)])
+def test_a_tool_sends_events_of_its_own_but_none_under_our_names(host, model, name, sent):
+    @host.agora.tool
+    def count() -> None:
+        """Count the stock."""
+        current_run.emit(name, {"done": 3})
+
+    model.script([call("count"), "Counted."])
+    custom = [(e["name"], e["value"]) for e in host.user().stream() if e["type"] == "CUSTOM"]
+    assert custom == [(name, {"done": 3})] * sent

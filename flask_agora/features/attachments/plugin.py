@@ -13,6 +13,7 @@ from flask_agora.errors import Refusal, not_found
 from flask_agora.features.attachments.intake import MAX_PICTURES, MAX_REQUEST_BYTES
 from flask_agora.features.attachments.uploads import Attachment, Uploads, switched_off
 from flask_agora.features.files import quoted
+from flask_agora.memo import Memo
 from flask_agora.messages import Json, Message, Part, context_part
 from flask_agora.providers.base import ModelRequest
 from flask_agora.records import Run, Thread
@@ -101,6 +102,8 @@ class Attachments:
                 message = dataclasses.replace(message, parts=parts)
             messages.append(message)
         request.messages = messages[::-1]
+        if shown:
+            request.memo = Memo()  # The thread's own would keep the files in memory.
         run.scratch["file_tokens"] = sum(each.view["tokens"] for each in shown)
 
     def prompt_too_long(self, run: ActiveRun, request: ModelRequest) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from markupsafe import Markup
 from pydantic import BaseModel, ValidationError
 
+from flask_agora import events
 from flask_agora.arguments import problems
 from flask_agora.errors import Refusal
 from flask_agora.features.genui import components
@@ -102,7 +103,7 @@ class GenerativeUi:
                 tree = drafts[chunk.id].feed(chunk.text)
                 if tree:
                     view = {"id": f"{chunk.id}-ui0", "tree": tree, "text": "", "partial": True}
-                    run.emit("ui", view | {"toolCallId": chunk.id})
+                    run.publish(events.custom("ui", view | {"toolCallId": chunk.id}))
 
     def _drawable(self, run: ActiveRun) -> tuple[Entry, ...]:
         """What this run's client can draw: everything, unless it said otherwise."""

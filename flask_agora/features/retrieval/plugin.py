@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from flask_agora import signals
+from flask_agora import events, signals
 from flask_agora.actors import Actor
 from flask_agora.config.knowledge import MAX_TOP_K
 from flask_agora.errors import ConfigurationError
@@ -192,7 +192,7 @@ class Retrieval:
             known = run.scratch.setdefault("passages", list(citations.given_in(run.messages)))
             numbered = citations.number(passages, known)
         if numbered:
-            run.emit("citations", {"citations": numbered})
+            run.publish(events.custom("citations", {"citations": numbered}))
         return numbered
 
 
