@@ -1,7 +1,6 @@
 """Checks of the app itself: its config, its declarations, its login and its models."""
 
 import os
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -100,9 +99,8 @@ def models(runtime: Runtime) -> Iterator[Finding]:
         except ProviderError as error:
             yield fail(f"{provider.model}: {error}")
             continue
-        if isinstance(provider, AnthropicProvider) and not re.search(
-            "claude|^arn:", provider.model
-        ):
+        is_claude = "claude" in provider.model or provider.model.startswith("arn:")
+        if isinstance(provider, AnthropicProvider) and not is_claude:
             yield warn(
                 f"{provider.model} does not look like a Claude model, yet goes to Anthropic's API.",
                 f"For an OpenAI-compatible server, name it 'openai:{provider.model}'.",
