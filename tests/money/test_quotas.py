@@ -1,7 +1,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
-from itertools import pairwise
 
 import pytest
 import sqlalchemy as sa
@@ -11,6 +10,7 @@ from flask_agora.cost import Usage
 from flask_agora.errors import Refusal
 from flask_agora.providers import AnthropicProvider
 from flask_agora.runs.money import budget
+from flask_agora.tasks import Ticker
 from flask_agora.testing import ScriptedModel
 from tests.support.host import Host
 from tests.support.model_server import Hold, answer, call
@@ -234,18 +234,15 @@ def traffic(host):
     return seen
 
 
-def test_budgets_add_no_transaction_to_a_turn_and_never_read_the_ledger(make_host, model):
+def test_budgets_add_no_transaction_to_a_turn_and_never_read_the_ledger(
+    make_host, model, monkeypatch
+):
+    monkeypatch.setattr(Ticker, "wake", lambda self: None)  # It writes the stream's log.
     model.script(lambda request: "Done." if request.results else call("look"))
     limits = {period: {"tokens": 10**6, "usd": 100} for period in ("day", "month")}
     free, limited = make_host(), make_host(AGORA_QUOTA={"actor": limits, "tenant": limits})
     without, with_limits = traffic(free), traffic(limited)
-
-    def commits(statements):
-        """But for the stream's log, which is written on a timer."""
-        pairs = pairwise(statements)
-        return sum(now == "COMMIT" and "agora_events" not in before for before, now in pairs)
-
-    assert commits(with_limits) == commits(without) > 0
+    assert with_limits.count("COMMIT") == without.count("COMMIT") > 0
     assert [text.split()[0] for text in with_limits if "agora_ledger" in text] == ["INSERT"] * 2
 
 
