@@ -1,7 +1,7 @@
 """Lets a turn work on the new messages of a long thread, not on all of them again."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
 
 from flask_agora.messages import Message, estimate_tokens
 
@@ -16,6 +16,7 @@ class Memo:
 
     def __init__(self) -> None:
         self._folds: dict[str, tuple[Any, list[Message], Any]] = {}
+        self._loaded: dict[Hashable, object] = {}
 
     def fold(
         self,
@@ -42,6 +43,12 @@ class Memo:
         state = extend(state, messages[len(known) : settled])
         self._folds[name] = given, messages[:settled], state
         return extend(state, messages[settled:])
+
+    def once(self, key: Hashable, load: Callable[[], State]) -> State:
+        """Something else about those messages that never changes."""
+        if key not in self._loaded:
+            self._loaded[key] = load()
+        return cast(State, self._loaded[key])
 
     def tokens(self, name: str, messages: list[Message]) -> int:
         return self.fold(name, messages, 0, lambda total, more: total + estimate_tokens(more))

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from bisect import bisect
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -45,8 +46,10 @@ class History:
     @property
     def summary(self) -> Summary:
         """A job may have stored a newer one since the run's last commit."""
-        if self._summary.through < self._run.thread.history_from:
-            self._summary = summaries.load(self._run.runtime, self._run.thread)
+        run, through = self._run, self._run.thread.history_from
+        if self._summary.through < through:
+            load = partial(summaries.load, run.runtime, run.thread)
+            self._summary = run.memo.once(("summary", through), load)
         return self._summary
 
     def recent(self) -> list[Message]:
