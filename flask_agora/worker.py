@@ -136,9 +136,7 @@ def _preload(app: Flask) -> None:
         features.install(runtime)
         runtime.declarations.check(features.tool_names(runtime))
         for provider in runtime.catalog.configured():
-            if warm := getattr(provider, "warm", None):
-                warm()
-            runtime.prices.prepare(provider.model)
+            runtime.warm(provider)
 
 
 def work(redis_url: str, queues: list[str], *, burst: bool) -> bool:

@@ -95,10 +95,14 @@ class Runtime:
     def model_of(self, run: Run) -> str:
         """The id of a new run's model. Slow imports happen here, before a lease is running."""
         provider = self.provider(run.model or self.declarations.agents[run.agent].model)
+        self.warm(provider)
+        return provider.model
+
+    def warm(self, provider: Provider) -> None:
+        """Load its SDK, its client and its price."""
         if warm := getattr(provider, "warm", None):
             warm()
         self.prices.prepare(provider.model)
-        return provider.model
 
     def writer(self, subject: Run | Thread) -> Writer:
         if isinstance(subject, Thread):

@@ -26,6 +26,7 @@ def import_sdks(settings: Settings, declarations: Declarations) -> None:
     """Builds no client: a host's function for that expects to be called at first use."""
     if settings.engine:
         return
+    # Not through `Catalog`, which reads each provider's id, and so may build its client.
     choices = {choice.id: choice.model for choice in settings.models}
     for agent in list(declarations.agents.values()):
         model = agent.model or settings.model or providers.DEFAULT_MODEL
