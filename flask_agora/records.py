@@ -166,3 +166,7 @@ class Approval(Record):
     due_at: float | None = None
     """When the sweeper must look at it: its expiry, a job's delivery, or its lease's end."""
     settled_at: float | None = None
+    revision: int = 1
+    """Rises when its arguments or its preview change."""
+    given: Any = None
+    """The arguments before validation, from which the action's values are made."""

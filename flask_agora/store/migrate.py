@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from flask_agora.errors import ConfigurationError
 from flask_agora.store.database import Store
 
-HEAD = "0001"
+_SCRIPTS = Path(__file__).with_name("migrations")
+HEAD = max(script.name[:4] for script in _SCRIPTS.glob("versions/[0-9]*.py"))
 VERSION_TABLE = "agora_version"
 _LOCK = "agora_migration"
 
@@ -46,7 +47,7 @@ def upgrade(store: Store) -> None:
     from alembic.runtime.migration import MigrationContext, MigrationStep
     from alembic.script import ScriptDirectory
 
-    scripts = ScriptDirectory(Path(__file__).with_name("migrations"))
+    scripts = ScriptDirectory(_SCRIPTS)
 
     def steps(current: tuple[str, ...], _: object) -> list[MigrationStep]:
         pending = scripts.iterate_revisions(HEAD, current, implicit_base=True)

@@ -1,6 +1,5 @@
 """What must hold on SQLite, PostgreSQL and MariaDB alike."""
 
-import importlib
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -30,20 +29,24 @@ def test_the_migration_builds_the_declared_tables(host):
         assert compare_metadata(context, metadata) == []
 
 
-def test_the_migration_is_a_true_copy_of_the_declarations():
+def test_the_migrations_build_what_the_declarations_would(host):
     """Alembic's comparison overlooks collations, keys and the conditions of indexes."""
-    frozen = importlib.import_module("flask_agora.store.migrations.versions.0001_initial").metadata
 
-    def ddl(of, backend):
-        statements = []
-        engine = sa.create_mock_engine(
-            f"{backend}://", lambda sql, *_: statements.append(str(sql.compile(engine)))
-        )
-        of.create_all(engine, checkfirst=False)
-        return sorted(statements)
+    def ddl(connection):
+        found = sa.MetaData()
+        found.reflect(connection, only=list(metadata.tables))
+        indexes = (index for table in found.tables.values() for index in table.indexes)
+        statements = [
+            *map(sa.schema.CreateTable, found.tables.values()),
+            *(sa.schema.CreateIndex(i) for i in indexes if i.name != "agora_passages_terms"),
+        ]
+        return sorted(str(statement.compile(connection)) for statement in statements)
 
-    for backend in ("sqlite", "postgresql", "mariadb"):
-        assert ddl(frozen, backend) == ddl(metadata, backend)
+    with host.runtime.store.write() as connection:
+        migrated = ddl(connection)
+        metadata.drop_all(connection)
+        metadata.create_all(connection)
+        assert migrated == ddl(connection)
 
 
 def test_a_migration_that_was_cut_off_on_mariadb_is_finished(make_host, mariadb_url):

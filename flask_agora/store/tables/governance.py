@@ -1,4 +1,4 @@
-"""Approvals, pause switches and the audit log."""
+"""Approvals, receipts, pause switches and the audit log."""
 
 from sqlalchemy import Boolean, Column, Index, Integer
 
@@ -37,10 +37,25 @@ approvals = table(
     required("attempts", Integer),
     Column("due_at", Timestamp),
     Column("settled_at", Timestamp),
+    Column("revision", Integer, nullable=False, server_default="1"),
+    Column("given", JsonText),
     Index("agora_approvals_inbox", "tenant", "status", "id"),
     Index("agora_approvals_run", "run_id"),
     Index("agora_approvals_thread", "thread_id"),
     sparse_index("agora_approvals_due", "due_at"),
+)
+
+# Whether an attempt at an atomic action committed. The rows are in the database that the action
+# writes to, so this table is also made in a host's database that holds none of the others.
+receipts = table(
+    "receipts",
+    Column("approval_id", Id, primary_key=True),
+    Column("attempt", Integer, primary_key=True, autoincrement=False),
+    required("committed", Boolean),
+    # Both are cleared once the approval holds the result.
+    Column("result", JsonText),
+    Column("result_at", Timestamp),
+    sparse_index("agora_receipts_result", "result_at"),
 )
 
 pauses = table(
