@@ -1,26 +1,29 @@
 """A tool's arguments: their JSON schema, and validation against it."""
 
-import inspect
+import re
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, Protocol, get_type_hints
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
+from flask_agora import amending, functions
 from flask_agora.errors import ConfigurationError, ToolError
-from flask_agora.messages import Json
+from flask_agora.messages import Json, clean_all
 
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 _MAX_PROBLEMS = 10
+_HOST_CODE = re.compile(r"'function'|'default_factory'|'post_init': (?!False)|'custom_init': True")
+"""What marks a validator or a default factory in pydantic's core schema."""
 
 
 class Valid(NamedTuple):
     values: Json
     """What the function is called with."""
     shown: Json
-    """The same as JSON, defaults included: what a card shows and the store keeps."""
+    """The same as JSON, defaults included: what a card shows."""
 
 
 class Arguments(Protocol):
@@ -40,7 +43,7 @@ class _Untitled(GenerateJsonSchema):
 
 def describe(function: Callable[..., Any]) -> str:
     """The docstring, without its list of parameters."""
-    return (docstring_parser.parse(inspect.getdoc(function) or "").description or "").strip()
+    return (docstring_parser.parse(functions.docstring_of(function)).description or "").strip()
 
 
 def problems(error: ValidationError) -> str:
@@ -68,6 +71,9 @@ class SignatureArguments:
             ) from error
         del self.schema["title"]
         self._names = {key: str(field.alias) for key, field in self._model.model_fields.items()}
+        core = repr(self._model.__pydantic_core_schema__)
+        self._has_sets = "set'" in core
+        self.runs_host_code = bool(_HOST_CODE.search(core))
 
     def validate(self, given: Any) -> Valid:
         try:
@@ -75,15 +81,36 @@ class SignatureArguments:
         except ValidationError as error:
             raise ToolError(f"Invalid arguments. {problems(error)}") from None
         values = {name: getattr(parsed, key) for key, name in self._names.items()}
-        return Valid(values, parsed.model_dump(mode="json", by_alias=True, warnings=False))
+        shown = parsed.model_dump(mode="json", by_alias=True, warnings=False)
+        if self._has_sets:
+            amending.sort_sets(values, shown)
+        return Valid(values, shown)
+
+
+def validate(arguments: Arguments, given: Any) -> Valid:
+    """Validate a copy, since a validator or a tool may change what it gets."""
+    return arguments.validate(clean_all(given))
+
+
+def as_shown(arguments: Arguments, given: Any, shown: Json) -> Valid:
+    """Validate again what was once shown so.
+
+    What comes out differently now, such as a default of the current time, keeps its shown value.
+    """
+    valid = validate(arguments, given)
+    if valid.shown == shown:
+        return valid
+    pinned = validate(arguments, amending.amend(given, valid.values, valid.shown, shown))
+    amending.copy_fields_set(valid.values, pinned.values)
+    return pinned
 
 
 def _fields(function: Callable[..., Any], name: str) -> list[tuple[Any, Any]]:
-    documented = docstring_parser.parse(inspect.getdoc(function) or "").params
+    documented = docstring_parser.parse(functions.docstring_of(function)).params
     descriptions = {parameter.arg_name: parameter.description for parameter in documented}
-    hints = get_type_hints(function, include_extras=True)
+    hints = functions.type_hints(function)
     fields = []
-    for parameter in inspect.signature(function).parameters.values():
+    for parameter in functions.parameters(function):
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise ConfigurationError(
                 f"The tool {name!r} takes {parameter}, which a model cannot pass by name. "

@@ -1,15 +1,31 @@
 """All that a host has declared on its `Agora`. Nothing here belongs to one app or process."""
 
+import logging
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import TypeVar
 
+from werkzeug.exceptions import BadRequestKeyError, HTTPException
+
 from flask_agora.agents import Agent
-from flask_agora.errors import ConfigurationError
-from flask_agora.hooks import Function, Hook
+from flask_agora.errors import AgoraError, ConfigurationError, OutcomeUnknown, ToolError
+from flask_agora.functions import Function, checked, innermost, name_of
+from flask_agora.hooks import Hook
+from flask_agora.host_values import text_of
 from flask_agora.tools import Tool
 
+log = logging.getLogger(__name__)
+
 F = TypeVar("F", bound=Function)
+K = TypeVar("K")
+_MAY_YIELD = {
+    "actor_directory",
+    "documents.retriever",
+    "model_catalog",
+    "present",
+    "skill_provider",
+}
+"""The callbacks that give several things."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +47,10 @@ class Declarations:
         """Functions of which there is one, by the name of their decorator."""
         self.callbacks: defaultdict[str, list[Function]] = defaultdict(list)
         """Functions of which there may be many."""
+        self.error_handlers: dict[type, Function] = {}
+        self.apps = 0
+        """How many apps have been set up with these."""
+        self._apps_when_set: dict[object, int] = {}
         self.version = 0
         """Rises with each declaration, so that one made after first use is picked up."""
 
@@ -51,14 +71,57 @@ class Declarations:
         self.version += 1
 
     def set(self, name: str, function: F) -> F:
-        self.callback[name] = function
-        self.version += 1
+        self._set_once(self.callback, name, function, name)
+        return function
+
+    def add_error_handler(self, exception: type, function: F) -> F:
+        what = f"errorhandler({exception.__name__})"
+        self._set_once(self.error_handlers, exception, function, what)
         return function
 
     def add(self, name: str, function: F) -> F:
-        self.callbacks[name].append(function)
-        self.version += 1
+        self.add_value(name, checked(function, name, may_yield=name in _MAY_YIELD))
         return function
+
+    def add_value(self, name: str, value: Function) -> None:
+        self.callbacks[name].append(value)
+        self.version += 1
+
+    def _set_once(self, place: dict[K, Function], key: K, function: Function, what: str) -> None:
+        """A second would drop the first, which may be a guard."""
+        first = place.get(key)
+        if first and not self._repeats(first, function, self._apps_when_set[key]):
+            raise ConfigurationError(
+                f"{what} is declared twice: by {name_of(first)} and by {name_of(function)}. "
+                "There can be only one, so join them into one function."
+            )
+        place[key] = checked(function, what, may_yield=key in _MAY_YIELD)
+        self._apps_when_set[key] = self.apps
+        self.version += 1
+
+    def _repeats(self, first: Function, again: Function, apps_then: int) -> bool:
+        """Whether it is the same function, or an app factory has defined it again."""
+        one, other = (getattr(innermost(each), "__code__", each) for each in (first, again))
+        return vars(first)["__wrapped__"] == again or (one is other and self.apps > apps_then)
+
+    def refusal_for(self, error: BaseException) -> ToolError | None:
+        """What the model may read of an exception from host code; ``None`` if it is unexpected."""
+        if isinstance(error, AgoraError):
+            return error if isinstance(error, ToolError) else None
+        # A missing key in request.args is a 400 too, and nobody meant it.
+        is_abort = isinstance(error, HTTPException) and not isinstance(error, BadRequestKeyError)
+        if is_abort and isinstance(error, HTTPException) and 400 <= (error.code or 0) < 500:
+            return ToolError(f"{error.name}: {error.description}")
+        kind = next((each for each in type(error).__mro__ if each in self.error_handlers), None)
+        try:
+            text = self.error_handlers[kind](error) if kind else None
+            if text is None:
+                return None
+            # A handler for everything chooses the words, but cannot know that nothing happened.
+            return (OutcomeUnknown if kind is Exception else ToolError)(text_of(text))
+        except Exception:
+            log.exception("The errorhandler for %s failed.", type(error).__name__)
+            return None
 
     def check(self, feature_tools: frozenset[str]) -> None:
         """Raise for the first name that refers to nothing, or tool that has no schema."""

@@ -6,7 +6,8 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 from flask_agora.agents import Agent
 from flask_agora.declarations import Declarations, OutputProcessor
 from flask_agora.errors import ConfigurationError
-from flask_agora.hooks import HOST_HOOKS, Function, hooks_of, host_hook
+from flask_agora.functions import Function, checked, name_of
+from flask_agora.hooks import host_hook, host_hooks
 from flask_agora.tools import Mode, Nobody, Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,14 +26,20 @@ class ToolOptions(TypedDict, total=False):
     path: str | None
 
 
+class ReadOptions(ToolOptions, total=False):
+    commits: bool
+
+
 class ActionOptions(ToolOptions, total=False):
     approver: str | Sequence[Any] | Nobody | Function
     can_decide: Function | None
     mode: Mode | None
     ttl: float | None
     idempotent: bool
+    atomic: bool
     check: Function | None
     preview: Function | None
+    notes: Function | None
     replaces: Sequence[str] | None
 
 
@@ -51,10 +58,10 @@ class Decorators:
     @overload
     def tool(self, function: F, /) -> F: ...
     @overload
-    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, /, **options: Unpack[ReadOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Any) -> Any:
         """Declare a read, which runs at once."""
-        return self._declare(function, "read", options, ToolOptions)
+        return self._declare(function, "read", options, ReadOptions)
 
     @overload
     def action(self, function: F, /) -> F: ...
@@ -63,6 +70,14 @@ class Decorators:
     def action(self, function: Any = None, /, **options: Any) -> Any:
         """Declare a side effect, which waits for approval."""
         return self._declare(function, "action", options, ActionOptions)
+
+    def errorhandler(self, exception: type[Exception]) -> Callable[[F], F]:
+        """``(error) -> str``: such an exception is a refusal, and the model reads the text."""
+        if not (isinstance(exception, type) and issubclass(exception, Exception)):
+            raise ConfigurationError(
+                f"errorhandler takes an exception class, such as ValueError, not {exception!r}."
+            )
+        return lambda function: self._declarations.add_error_handler(exception, function)
 
     def agent(self, name: str, **options: Any) -> None:
         """Declare a further agent, with the options of `Agora` itself."""
@@ -136,7 +151,8 @@ class Decorators:
             raise ConfigurationError(f"lookback={lookback!r} must be a number of characters.")
 
         def register(function: F) -> F:
-            self._declarations.add("output_processor", OutputProcessor(function, lookback))
+            processor = OutputProcessor(checked(function, "output_processor"), lookback)
+            self._declarations.add_value("output_processor", processor)
             return function
 
         return register if function is None else register(function)
@@ -156,13 +172,7 @@ class Decorators:
 
     def plugin(self, plugin: P) -> P:
         """Add each method of an object that is named after a hook."""
-        hooks = list(hooks_of(plugin, HOST_HOOKS))
-        if isinstance(plugin, type) or not hooks:
-            raise ConfigurationError(
-                f"{plugin!r} is not a plugin. Give an instance with one or more of these "
-                f"methods: {', '.join(HOST_HOOKS)}."
-            )
-        self._declarations.add_hooks(*hooks)
+        self._declarations.add_hooks(*host_hooks(plugin))
         return plugin
 
     def hook_error_handler(self, function: F) -> F:
@@ -171,7 +181,8 @@ class Decorators:
 
     def component(self, component: type[P]) -> type[P]:
         """Add a subclass of `flask_agora.ui.Component` to the catalog."""
-        return self._declarations.add("component", component)
+        self._declarations.add_value("component", component)
+        return component
 
     def presentation_error_handler(self, function: F) -> F:
         """``(call, exception)``: told, in place of the log, when a tool's ``present`` fails."""
@@ -185,7 +196,7 @@ class Decorators:
         def register(function: F) -> F:
             if not callable(function):
                 raise TypeError(f"Options go by keyword, such as name={function!r}.")
-            named = {"name": getattr(function, "__name__", None), **options}
+            named = {"name": name_of(function), **options}
             if present := named.pop("present", None):
                 named["extras"] = {"present": self._declarations.add("present", present)}
             self._declarations.add_tool(Tool(function=function, kind=kind, **named))

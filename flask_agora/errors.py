@@ -11,6 +11,10 @@ class ConfigurationError(AgoraError):
     """A developer's mistake. The text gives the cause, then the remedy."""
 
 
+class HostMistake(ConfigurationError):
+    """A mistake that shows only when host code runs. The text is ours, so a model may read it."""
+
+
 class ToolError(AgoraError):
     """Raised by a tool to tell the model what went wrong."""
 

@@ -78,6 +78,7 @@ class Agora(Decorators):
         web.register(app, installation.settings, self._view_decorators, console.ROUTES)
         app.cli.add_command(cli.commands)
         self._apps.add(app)
+        self._declarations.apps += 1
 
     @property
     def memories(self) -> "Memories":
@@ -137,10 +138,18 @@ class Agora(Decorators):
         return self.run(id, actor=actor)
 
     def approve(
-        self, id: str, *, actor: Actor, arguments: Json | None = None, remember: bool = False
+        self,
+        id: str,
+        *,
+        actor: Actor,
+        arguments: Json | None = None,
+        remember: bool = False,
+        revision: int = 1,
     ) -> View:
         """Approve as this actor. Raises the `Refusal` that the HTTP route would answer with."""
-        return self._decide(id, actor, approve=True, arguments=arguments, remember=remember)
+        return self._decide(
+            id, actor, approve=True, arguments=arguments, remember=remember, revision=revision
+        )
 
     def reject(self, id: str, *, actor: Actor, reason: str | None = None) -> View:
         return self._decide(id, actor, approve=False, reason=reason)

@@ -1,10 +1,15 @@
 """The points at which a host's plugins and this package's features join in."""
 
+import difflib
+import inspect
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from pydantic.alias_generators import to_snake
+
 from flask_agora.errors import ConfigurationError
+from flask_agora.functions import Function, checked
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +48,6 @@ FEATURE_HOOKS = (
     "erase",  # (scope, thread_ids | None)
 )
 
-Function = Callable[..., Any]
-
 
 class Hook(NamedTuple):
     name: str
@@ -56,7 +59,33 @@ class Hook(NamedTuple):
 def host_hook(name: str, function: Function, priority: int) -> Hook:
     if name not in HOST_HOOKS:
         raise ConfigurationError(f"{name!r} is not a hook. The hooks: {', '.join(HOST_HOOKS)}.")
-    return Hook(name, function, priority)
+    return Hook(name, checked(function, f"The {name} hook"), priority)
+
+
+def host_hooks(plugin: object) -> list[Hook]:
+    """The hooks of a host's plugin. A misspelt one would be a guard that is never called."""
+    hooks = [host_hook(*hook) for hook in hooks_of(plugin, HOST_HOOKS)]
+    missing = [name for name in HOST_HOOKS if not callable(getattr(plugin, name, None))]
+    for method, _ in inspect.getmembers_static(plugin, inspect.isroutine):
+        if not method.startswith("_") and (meant := _hook_meant_by(method, missing)):
+            raise ConfigurationError(
+                f"The method {method} of the plugin {plugin!r} is not a hook. Did you mean "
+                f"{meant}? If not, start its name with an underscore."
+            )
+    if isinstance(plugin, type) or not hooks:
+        raise ConfigurationError(
+            f"{plugin!r} is not a plugin. Give an instance with one or more of these "
+            f"methods: {', '.join(HOST_HOOKS)}."
+        )
+    return hooks
+
+
+def _hook_meant_by(method: str, hooks: list[str]) -> str | None:
+    if method in HOST_HOOKS:
+        return None
+    name = to_snake(method).removeprefix("on_")
+    cutoff = 0.7 if name.startswith(("before_", "after_")) else 0.85
+    return next(iter(difflib.get_close_matches(name, hooks, n=1, cutoff=cutoff)), None)
 
 
 def hooks_of(plugin: object, names: Iterable[str]) -> Iterator[Hook]:

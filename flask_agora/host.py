@@ -4,13 +4,13 @@ import io
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from flask import Flask, g, has_request_context, request
-from sqlalchemy.exc import DBAPIError
 
+from flask_agora import host_writes
 from flask_agora.identity import load_user
 from flask_agora.messages import Json
 
@@ -55,9 +55,12 @@ def host_context(app: Flask, origin: Json, user_id: object = None) -> Iterator[N
             pushed.append(context)
         # No route is being served, so a host without one at "/" has had no error.
         request.routing_exception = None
-        if user_id is not None and (user := load_user(app, user_id)) is not None:
-            g._login_user = user
-        yield
+        host_writes.watch(app)
+        # A read may use the extension, and what that calls is no part of the read.
+        with host_writes.guarded_by(None):
+            if user_id is not None and (user := load_user(app, user_id)) is not None:
+                g._login_user = user
+            yield
     finally:
         error = sys.exception()
         for context in reversed(pushed):
@@ -66,30 +69,3 @@ def host_context(app: Flask, origin: Json, user_id: object = None) -> Iterator[N
             except Exception:
                 # It may rely on before_request, and must not undo the outcome of a finished call.
                 log.exception("A teardown function failed after a tool or a hook.")
-
-
-def host_session(app: Flask) -> Any:
-    """The Flask-SQLAlchemy session of this context, if it has been used."""
-    scoped = getattr(app.extensions.get("sqlalchemy"), "session", None)
-    return scoped() if scoped is not None and scoped.registry.has() else None
-
-
-def host_transaction(app: Flask) -> Any:
-    session = host_session(app)
-    return session and session.get_transaction()
-
-
-def release_connection(app: Flask) -> None:
-    """Before a long wait, give back the connection that the login loader took.
-
-    A session that holds the host's unsaved changes is left alone.
-    """
-    if not (transaction := host_transaction(app)):
-        return
-    session = transaction.session
-    if session.new or session.dirty or session.deleted:
-        return
-    if not (transaction._new or transaction._dirty or transaction._deleted):
-        # If the database has gone, the connection is dropped, which is as good.
-        with suppress(DBAPIError):
-            session.rollback()

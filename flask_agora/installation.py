@@ -8,7 +8,7 @@ import weakref
 import sqlalchemy as sa
 from flask import Flask, g, request, session
 
-from flask_agora import features
+from flask_agora import features, host_writes
 from flask_agora.config import Settings
 from flask_agora.declarations import Declarations
 from flask_agora.runs import warming
@@ -67,6 +67,7 @@ class Installation:
 
     def serve(self) -> None:
         """From its first request on, a web process sweeps. That request does not wait for it."""
+        host_writes.watch(self.app)
         if self.app.testing and request.blueprint == "agora":
             _forget_another_clients_user()
         if self._serving != os.getpid() and not self.settings.is_eager(self.app):

@@ -170,3 +170,13 @@ class Approval(Record):
     """Rises when its arguments or its preview change."""
     given: Any = None
     """The arguments before validation, from which the action's values are made."""
+
+    @property
+    def atomic(self) -> bool:
+        """Whether its attempts leave receipts, so that none has an unknown outcome."""
+        return bool(self.details.get("atomic"))
+
+    @property
+    def may_have_run(self) -> bool:
+        """Of one that is not executing: whether an earlier attempt may have taken effect."""
+        return self.attempts > 0 and not self.atomic

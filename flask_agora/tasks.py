@@ -37,6 +37,14 @@ class Group:
     def __init__(self) -> None:
         self.members: set[object] = set()
 
+    @contextlib.contextmanager
+    def member(self) -> Iterator[None]:
+        self.members.add(token := object())
+        try:
+            yield
+        finally:
+            self.members.discard(token)
+
     def wait(self, timeout: float = float("inf")) -> bool:
         deadline = time.monotonic() + timeout
         pause = 0.0005
@@ -56,6 +64,8 @@ def _start(function: Callable[[], None]) -> None:
 class Tasks:
     def __init__(self) -> None:
         self.all = Group()
+        self.actions = Group()
+        """Those that are inside an action, which may have outlived its timeout."""
 
     def spawn(self, function: Callable[..., Any], *arguments: Any, awaited: bool = True) -> None:
         """Start a task. Unless ``awaited`` is false, an enclosing `settled` waits for it."""

@@ -10,10 +10,10 @@ from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 from typing import Any, Final, Literal
 
+from flask_agora import functions
 from flask_agora.actors import role_names
 from flask_agora.arguments import Arguments, SignatureArguments, describe
 from flask_agora.errors import ConfigurationError
-from flask_agora.messages import Json
 from flask_agora.permissions import Subject
 
 REQUESTER = "requester"
@@ -96,12 +96,16 @@ class Tool:
     approver: str | Sequence[Any] | Nobody | Callable[..., Any] = REQUESTER
     check: Callable[..., Any] | None = None
     preview: Callable[..., Any] | None = None
+    notes: Callable[..., Any] | None = None
     replaces: Sequence[str] | None = None
     """A newer proposal supersedes the pending ones that agree with it in these arguments."""
     can_decide: Callable[..., bool] | None = None
     mode: Mode | None = None
     ttl: float | None = None
     idempotent: bool = False
+    atomic: bool = False
+    commits: bool = False
+    """Lets a read commit."""
     subject: Subject | None = None
     """What the patterns of permission rules match. With one, an allow rule lifts confirmation."""
     command: InitVar[str | None] = None
@@ -117,11 +121,12 @@ class Tool:
 
     def __post_init__(self, command: str | None, path: str | None) -> None:
         check_name(self.name, "a tool")
-        for function in (self.function, self.can_decide, *self._given_functions.values()):
-            if inspect.iscoroutinefunction(function):
-                raise ConfigurationError(
-                    f"The tool {self.name!r} has an async function. Make it a plain function."
-                )
+        functions.require_plain(self.function, f"The tool {self.name!r}")
+        for option, function in self._given_functions.items():
+            functions.require_plain(function, f"{option}= of the tool {self.name!r}")
+        if self.can_decide is not None:
+            what = f"can_decide= of the tool {self.name!r}"
+            self.can_decide = functions.checked(self.can_decide, what)
         _check_terms(self.mode, timeout=self.timeout, ttl=self.ttl, max_result=self.max_result)
         self.roles = None if self.roles is None else role_names(self.roles)
         if not callable(self.approver):
@@ -137,7 +142,7 @@ class Tool:
     @property
     def _given_functions(self) -> dict[str, Any]:
         """The options that are called with the tool's own arguments."""
-        given = {"check": self.check, "preview": self.preview}
+        given = {"check": self.check, "preview": self.preview, "notes": self.notes}
         given["approver"] = self.approver if callable(self.approver) else None
         return {option: function for option, function in given.items() if function is not None}
 
@@ -147,7 +152,7 @@ class Tool:
         if self.subject:
             named[self.subject.kind] = [self.subject.argument]
         for option, function in self._given_functions.items():
-            named[option] = [p.name for p in _parameters(function) if _is_required(p)]
+            named[option] = [p.name for p in functions.parameters(function) if _is_required(p)]
         known = self.arguments.schema.get("properties", {})
         for option, names in named.items():
             if unknown := [name for name in names if name not in known]:
@@ -161,6 +166,10 @@ class Tool:
         """Built at first use, when the signature's forward references can be resolved."""
         return self.given_arguments or SignatureArguments(self.function, self.name)
 
+    @property
+    def validates_with_host_code(self) -> bool:
+        return isinstance(self.arguments, SignatureArguments) and self.arguments.runs_host_code
+
     @cached_property
     def schema_text(self) -> str:
         return json.dumps(self.arguments.schema, sort_keys=True)
@@ -173,23 +182,11 @@ class Tool:
 
     @property
     def repeatable(self) -> bool:
-        return self.kind != "action" or self.idempotent
+        return self.kind != "action" or self.idempotent or self.atomic
 
 
 def _without_description(node: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in node.items() if not (k == "description" and isinstance(v, str))}
-
-
-def call_with(function: Callable[..., Any], values: Json) -> Any:
-    """Call it with those of a tool's arguments that it names."""
-    parameters = _parameters(function)
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return function(**values)
-    return function(**{p.name: values[p.name] for p in parameters if p.name in values})
-
-
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    return list(inspect.signature(function).parameters.values())
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:

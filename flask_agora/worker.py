@@ -28,6 +28,7 @@ from flask_agora.streams import redis_log
 log = logging.getLogger(__name__)
 
 _RECONNECT_SECONDS = 1
+_LATE_ACTION_SECONDS = 3600
 
 
 @functools.cache
@@ -52,7 +53,8 @@ def perform(job: str, *ids: str) -> None:
         with runtime.tasks.settled():
             resolve_name(job)(runtime, *ids)
     finally:
-        # RQ ends the process with os._exit, which skips the draining at exit.
+        # RQ ends the process with os._exit, which would cut an action off and skip the draining.
+        runtime.tasks.actions.wait(_LATE_ACTION_SECONDS)
         runtime.drain(runtime.settings.drain_seconds)
 
 

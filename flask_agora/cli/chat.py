@@ -17,8 +17,9 @@ from flask_agora.messages import Json
 from flask_agora.records import Run
 from flask_agora.runs import sending, stopping, threads
 from flask_agora.runs.follow import RunFollower
-from flask_agora.runs.governance import decisions
+from flask_agora.runs.governance import decisions, revisions
 from flask_agora.runs.runtime import Runtime, get_runtime
+from flask_agora.runs.views import approval_view
 
 # Escape sequences and direction marks could rewrite what an approval prompt shows.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -123,9 +124,8 @@ class Conversation:
         for form in view["questions"]:
             self._fill_in(actor, form)
         for approval in view["approvals"]:
-            if approval["status"] == "pending" and approval["id"] not in self.offered:
-                self.offered.add(approval["id"])
-                self._offer(actor, approval)
+            if approval["status"] == "pending" and _card_of(approval) not in self.offered:
+                self._offer(actor, approval["id"])
         after = threads.owned_run(self.runtime, actor, run_id)
         return after if after.segment > before.segment else None
 
@@ -142,19 +142,35 @@ class Conversation:
                     raise
                 _note(refusal.message, "red")
 
-    def _offer(self, actor: Actor, approval: Json) -> None:
-        runtime, id = self.runtime, approval["id"]
-        what = f"{approval['tool']} {json.dumps(approval['arguments'], ensure_ascii=False)}"
+    def _offer(self, actor: Actor, id: str) -> None:
+        runtime = self.runtime
         with runtime.app.app_context():
-            may_decide = decisions.may_decide(runtime, actor, decisions.visible(runtime, actor, id))
+            found = revisions.current(runtime, decisions.visible(runtime, actor, id))
+            may_decide = decisions.may_decide(runtime, actor, found)
+        self.offered.add(_card_of(approval_view(found)))
+        facts = [found.arguments, *filter(None, map(found.details.get, ("preview", "notes")))]
+        what = " ".join([found.tool, *(json.dumps(each, ensure_ascii=False) for each in facts)])
         if not may_decide:
-            _note(f"{what} waits for {json.dumps(approval['approver'])} to approve it.", "yellow")
+            _note(f"{what} waits for {json.dumps(found.approver)} to approve it.", "yellow")
             return
         _note(what, "yellow")
         answer = (_ask("Approve? [y]es, [n]o, or Enter for later: ") or "").lower()
-        if answer in ("y", "yes", "n", "no"):
+        if answer not in ("y", "yes", "n", "no"):
+            return
+        try:
             with runtime.app.app_context():
-                decisions.decide(runtime, actor, id, approve=answer[0] == "y", via="cli")
+                decisions.decide(
+                    runtime, actor, id, approve=answer[0] == "y", revision=found.revision, via="cli"
+                )
+        except Refusal as refusal:
+            if refusal.code != "changed":
+                raise
+            _note("It has changed since it was shown.", "red")
+            self._offer(actor, id)
+
+
+def _card_of(approval: Json) -> str:
+    return f"{approval['id']}/{approval['revision']}"
 
 
 def _answers(asked: list[Json]) -> Json | None:

@@ -3,7 +3,8 @@
 from flask_agora.actors import Actor
 from flask_agora.cost import Usage
 from flask_agora.errors import Refusal
-from flask_agora.host import release_connection, request_origin
+from flask_agora.host import request_origin
+from flask_agora.host_writes import release_connection
 from flask_agora.identity import Identity
 from flask_agora.messages import Json, call_part, new_id
 from flask_agora.providers.base import Reply

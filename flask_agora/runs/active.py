@@ -5,22 +5,22 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from flask_agora import events
+from flask_agora import arguments, events, host_writes
 from flask_agora.actors import Actor
 from flask_agora.agents import Agent, Persona
 from flask_agora.cost import Usage
-from flask_agora.errors import RunFailure
+from flask_agora.errors import RunFailure, ToolError
 from flask_agora.globals import actor_var, call_var, run_var
 from flask_agora.host import host_context
 from flask_agora.memo import Memo
 from flask_agora.messages import Json, Message, new_id
 from flask_agora.providers.base import Provider
-from flask_agora.records import Call, Run, Thread
+from flask_agora.records import Approval, Call, Run, Thread
 from flask_agora.runs.change import Change, Fenced, change
 from flask_agora.streams.writer import Writer
 from flask_agora.tasks import Bell
@@ -146,11 +146,22 @@ class ActiveRun:
             tokens.append(call_var.set(call))
         user_id = None if actor.anonymous else stored["identity"][0]
         try:
-            with host_context(self.runtime.app, stored["origin"], user_id):
+            with host_context(self.runtime.app, stored["origin"], user_id), self._refusals():
                 yield
         finally:
             for token in tokens:
                 token.var.reset(token)
+
+    @contextmanager
+    def _refusals(self) -> Iterator[None]:
+        """Turn an abort or a declared error into a `ToolError`, while its handler has a context."""
+        try:
+            yield
+        except Exception as error:
+            refusal = self.runtime.declarations.refusal_for(error)
+            if refusal is None or refusal is error:
+                raise
+            raise refusal from error
 
     @contextmanager
     def commit(self) -> Iterator[Change]:
@@ -190,6 +201,8 @@ class ActiveCall:
     arguments: Json
     """As JSON, validated. A ``before_tool`` hook may change them."""
     values: Json = field(default_factory=dict)
+    given: Any = None
+    """The arguments before validation."""
     asked: bool = False
     asked_of: Approver | None = None
 
@@ -215,6 +228,46 @@ class ActiveCall:
     def ask(self, approver: Approver | None = None) -> None:
         """In a ``before_tool`` hook: make this call wait for approval, even if it is a read."""
         self.asked, self.asked_of = True, approver or self.asked_of
+
+    def validate(self, shown: Json | None = None) -> None:
+        """Make fresh values from `given`; with ``shown``, the values that were once shown so."""
+        with self.validating():
+            if shown is None:
+                self.values, self.arguments = arguments.validate(self.tool.arguments, self.given)
+            else:
+                self.values, self.arguments = arguments.as_shown(
+                    self.tool.arguments, self.given, shown
+                )
+
+    def restore(self, approval: Approval) -> None:
+        """Make the values that an approval stands for."""
+        given = approval.arguments if approval.given is None else approval.given
+        self.given = self.run.runtime.hooks.pipe(
+            "arguments", self.run, self.record, self.tool, given
+        )
+        self.validate(approval.arguments)
+        if self.arguments != approval.arguments:
+            raise ToolError("The approved arguments no longer mean what they did.")
+
+    def validating(self) -> AbstractContextManager[None]:
+        """A host's validators get the same context in every process."""
+        return self.reading("A validator") if self.tool.validates_with_host_code else nullcontext()
+
+    @contextmanager
+    def reading(self, what: str) -> Iterator[None]:
+        """The context for host code that runs before any approval, and so may change nothing."""
+        guard = host_writes.Guard(
+            f"{what} of {self.name} tried to commit changes, which were rolled back. It runs "
+            "before any approval, so move them into the action. Only a read with commits=True "
+            "may commit unapproved."
+        )
+        with self.run.host(self):
+            try:
+                with guard.watching():
+                    yield
+            finally:
+                # Some hosts commit at teardown.
+                host_writes.roll_back(self.run.runtime.app)
 
 
 def as_host(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -5,14 +5,14 @@ import time
 
 import sqlalchemy as sa
 
-from flask_agora.errors import Refusal, ToolError
+from flask_agora.errors import Refusal, RunFailure, ToolError
 from flask_agora.messages import estimate_tokens
 from flask_agora.records import Call
 from flask_agora.runs import lifecycle, results, stopping
 from flask_agora.runs.active import ActiveCall, ActiveRun
 from flask_agora.runs.change import Change, Fenced
 from flask_agora.runs.governance import actions, approvals, gate
-from flask_agora.runs.invoke import Outcome, invoke, timeout_of
+from flask_agora.runs.invoke import Invocation, Outcome, timeout_of
 from flask_agora.runs.money import budget
 from flask_agora.store import rows
 
@@ -54,6 +54,8 @@ def _admit(run: ActiveRun, fresh: list[Call]) -> Admitted:
             if record.position >= most:
                 raise ToolError(f"Not run: a step may make at most {most} calls.")
             call, needs = gate.admit(run, record, tools, record.arguments)
+            if needs:
+                _require_loadable(run, call)
         except ToolError as refusal:
             record.close("denied", str(refusal))
             continue
@@ -63,12 +65,26 @@ def _admit(run: ActiveRun, fresh: list[Call]) -> Admitted:
     return admitted
 
 
+def _require_loadable(run: ActiveRun, call: ActiveCall) -> None:
+    """It will execute for the requester as the loader has them, not as code described them."""
+    if not run.record.input.get("from_code"):
+        return
+    loaded = ActiveRun(run.runtime, run.record, run.thread)
+    try:
+        gate.permitted(loaded, call.name)
+    except (ToolError, RunFailure):
+        raise ToolError(
+            "Not run: the app's loader does not know this user, or gives them no right to this "
+            "tool, so it could not be executed."
+        ) from None
+
+
 def _read(run: ActiveRun, reads: list[ActiveCall]) -> None:
     """Run them side by side, each on a thread that can be left behind if it times out."""
     outcomes: dict[str, Outcome] = {}
 
     def work(call: ActiveCall) -> None:
-        outcomes[call.record.id] = invoke(call)
+        outcomes[call.record.id] = Invocation(call).run()
         run.bell.ring()
 
     started = time.monotonic()

@@ -2,24 +2,27 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import from_json
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, default_exceptions
 
-from flask_agora import signals
-from flask_agora.errors import OutcomeUnknown, ToolError
-from flask_agora.host import host_session
-from flask_agora.messages import clean, encode
+from flask_agora import host_writes, signals
+from flask_agora.errors import HostMistake, OutcomeUnknown, ToolError
+from flask_agora.functions import Unfinished, finished
+from flask_agora.host_values import json_of, response_in, text_of
+from flask_agora.messages import clean
 from flask_agora.runs.active import ActiveCall
-from flask_agora.store.database import UNAVAILABLE, is_transient
+from flask_agora.store.database import is_transient
 
 log = logging.getLogger(__name__)
 
 STORED_BYTES = 7 * 1024 * 1024
 """Of one result. Escaped, it still fits the 16 MB that MySQL takes in a statement."""
+_UNEXPECTED = "The tool failed with an internal error."
 
 
 @dataclass(slots=True)
@@ -35,98 +38,170 @@ def timeout_of(call: ActiveCall) -> float:
     return call.tool.timeout or call.run.runtime.settings.tool_timeout
 
 
-def invoke(call: ActiveCall) -> Outcome:
-    """Never raises."""
-    retry = call.run.runtime.settings.tool_retry
-    attempts = retry.attempts if retry and call.tool.repeatable else 1
-    attempt, app = 1, call.run.runtime.app
-    signals.notify(signals.call_started, app, call=call.record)
-    while True:
+class Invocation:
+    """One call of a read. The kinds of action change what is committed, and what an error means."""
+
+    def __init__(self, call: ActiveCall) -> None:
+        self.call, self.app = call, call.run.runtime.app
+        self.tries = 0
+
+    def run(self) -> Outcome:
+        """Never raises."""
+        call, retry = self.call, self.call.run.runtime.settings.tool_retry
+        signals.notify(signals.call_started, self.app, call=call.record)
+        while not isinstance(outcome := self._try(), Outcome):
+            failed = {"call": call.record, "attempt": self.tries, "error": outcome}
+            signals.notify(signals.call_retried, self.app, **failed)
+            time.sleep(retry.backoff * self.tries if retry else 0)
+        return reviewed(call, outcome)
+
+    def perform(self) -> tuple[Any, Outcome]:
+        """Call the function, and end its transaction."""
+        tool = self.call.tool
+        if tool.commits:
+            guard = host_writes.Guard()
+        else:
+            guard = host_writes.Guard(
+                f"The read {tool.name} tried to commit changes, which were rolled back. Declare "
+                "it with @agora.action, or with commits=True if they need no approval."
+            )
+        with guard.watching():
+            value = self.call_function(may_yield=True)
+            return value, success(value)
+
+    def status_after(self, error: BaseException, *, refused: bool) -> str:
+        """``refused`` is whether the error says that the function declined to do its work."""
+        return "failed"
+
+    def call_function(self, *, may_yield: bool = False) -> Any:
+        function = self.call.tool.function
+        value = finished(function, function(**self.call.values), may_yield=may_yield)
+        response = response_in(value)
+        if response is not None and response.status_code >= 400:
+            # A view's way to abort.
+            error = default_exceptions.get(response.status_code, HTTPException)(text_of(response))
+            error.code = response.status_code
+            raise error
+        return value
+
+    def _try(self) -> Outcome | Exception:
+        """An exception stands for a failure that is worth another try."""
+        self.tries += 1
+        call, hooks = self.call, self.call.run.runtime.hooks
         try:
-            return reviewed(call, _call(call))
+            with hooks.first("call_context", call) or nullcontext(), call.run.host(call):
+                return self._in_context()
         except Exception as error:
-            if not (retry and attempt < attempts and _retryable(retry.classify, error)):
-                return reviewed(call, _failure(call, error))
-            failed = {"call": call.record, "attempt": attempt, "error": error}
-        signals.notify(signals.call_retried, app, **failed)
-        time.sleep(retry.backoff * attempt)
-        attempt += 1
+            log.error("The context for the tool %s could not be set up.", call.name, exc_info=error)
+            return Outcome(self.status_after(error, refused=True), "Not run: an internal error.")
+
+    def _in_context(self) -> Outcome | Exception:
+        try:
+            value, outcome = self.perform()
+        # It has a thread to itself, so sys.exit() and gevent's Timeout end only the call.
+        except BaseException as error:
+            host_writes.roll_back(self.app)
+            if isinstance(error, Exception) and self.is_worth_retrying(error):
+                return error
+            return self._failure(error)
+        else:
+            with host_writes.guarded_by(host_writes.Guard("present= may not commit changes.")):
+                self.call.run.runtime.hooks.observe("returned", self.call, value)
+            return outcome
+        finally:
+            # Some hosts commit at teardown.
+            host_writes.roll_back(self.app)
+
+    def is_worth_retrying(self, error: Exception) -> bool:
+        retry = self.call.run.runtime.settings.tool_retry
+        if not (retry and self.call.tool.repeatable and self.tries < retry.attempts):
+            return False
+        classify: Callable[[Exception], object] = retry.classify or is_transient
+        try:
+            return bool(classify(error))
+        except Exception:
+            log.exception("The classifier of AGORA_TOOL_RETRY failed.")
+            return False
+
+    def _failure(self, error: BaseException) -> Outcome:
+        if refusal := self.call.run.runtime.declarations.refusal_for(error):
+            refused = not isinstance(refusal, OutcomeUnknown)
+            return Outcome(self.status_after(error, refused=refused), str(refusal))
+        log.error("The tool %s failed.", self.call.name, exc_info=error)
+        never_began = isinstance(error, Unfinished) and not error.began
+        text = error if isinstance(error, HostMistake) else _UNEXPECTED
+        return Outcome(self.status_after(error, refused=never_began), str(text))
 
 
-def _retryable(classify: Any, error: Exception) -> bool:
-    try:
-        return bool((classify or is_transient)(error))
-    except Exception:
-        log.exception("The classifier of AGORA_TOOL_RETRY failed.")
-        return False
+class ActionInvocation(Invocation):
+    """An action's session is committed when it returns. It may have effects that we cannot see."""
 
+    def __init__(self, call: ActiveCall, *, ran_before: bool) -> None:
+        super().__init__(call)
+        self._ran_before = ran_before
+        self._guard = host_writes.Guard()
+        self._returned = False
 
-def _call(call: ActiveCall) -> Outcome:
-    around = call.run.runtime.hooks.first("call_context", call) or nullcontext()
-    # Leaving the host's context rolls back whatever is not committed.
-    with around, call.run.host(call):
-        value = call.tool.function(**call.values)
-        outcome = success(value)
-        if call.tool.kind == "action" and (session := host_session(call.run.runtime.app)):
-            _commit(session)
-        call.run.runtime.hooks.observe("returned", call, value)
-    return outcome
+    def perform(self) -> tuple[Any, Outcome]:
+        with self._guard.watching():
+            value = self.call_function()
+        self._returned = True
+        outcome = action_success(self.call, value)
+        if session := host_writes.host_session(self.app):
+            session.commit()
+        return value, outcome
 
-
-def _commit(session: Any) -> None:
-    session.flush()
-    try:
-        session.commit()
-    except UNAVAILABLE as error:
-        if getattr(error, "connection_invalidated", False):
-            raise OutcomeUnknown("The connection was lost during the commit.") from error
-        raise
+    def status_after(self, error: BaseException, *, refused: bool) -> str:
+        may_have_acted = self._ran_before or self.tries > 1 or self._returned
+        return "failed" if refused and not (may_have_acted or self._guard.committed) else "unknown"
 
 
 def success(value: Any) -> Outcome:
+    """Raises `NotJson`."""
     if isinstance(value, str):
         return Outcome("succeeded", value)
     if value is None:
         return Outcome("succeeded", "Done.")
-    try:
-        text = encode(value).decode()
-    except Exception:
-        # The tool has done its work, which a result that is hard to encode must not hide.
-        log.exception("A tool returned a %s that is not JSON.", type(value).__name__)
-        return Outcome("succeeded", "Done, but the result could not be encoded.")
+    text = json_of(value)
     value = from_json(text)
     return (
         Outcome("succeeded", value) if isinstance(value, str) else Outcome("succeeded", text, value)
     )
 
 
-def _failure(call: ActiveCall, error: Exception) -> Outcome:
-    if isinstance(error, OutcomeUnknown):
-        return Outcome("unknown" if call.tool.kind == "action" else "failed", str(error))
-    if isinstance(error, ToolError):
-        return Outcome("failed", str(error))
-    if isinstance(error, HTTPException) and 400 <= (error.code or 0) < 500:
-        return Outcome("failed", f"{error.name}: {error.description}")
-    log.error("The tool %s failed.", call.name, exc_info=error)
-    return Outcome("failed", "The tool failed with an internal error.")
+def action_success(call: ActiveCall, value: Any) -> Outcome:
+    """The action has done its work, which a result that cannot be shown must not hide."""
+    try:
+        return success(value)
+    except Exception as error:
+        log.exception("The result of %s cannot be shown.", call.name)
+        why = error if isinstance(error, HostMistake) else ""
+        return Outcome("succeeded", f"Done, but the result cannot be shown. {why}".strip())
 
 
 def reviewed(call: ActiveCall, outcome: Outcome) -> Outcome:
     """The outcome as it may be stored and shown: cleaned, bounded, and past ``after_tool``."""
-    text = clean(outcome.text) or "(empty)"
-    if len(text) * 4 > STORED_BYTES and len(raw := text.encode()) > STORED_BYTES:
-        text = raw[:STORED_BYTES].decode(errors="ignore") + "\n[The rest was too long to keep.]"
+    text = bounded(outcome.text) or "(empty)"
     hooks = call.run.runtime.hooks
     try:
         for hook in () if call.tool.essential else hooks["after_tool"]:
             replacement = hook(call, text)
-            text = text if replacement is None else clean(replacement)
+            if replacement is False:
+                raise ToolError("a check on it refused it.")
+            text = text if replacement is None else bounded(text_of(replacement))
     except ToolError as refusal:
         return _withheld(call, outcome, str(refusal))
     except Exception as error:
         hooks.report("after_tool", error)
         return _withheld(call, outcome, "a check on it failed.")
     return outcome if text == outcome.text else Outcome(outcome.status, text)
+
+
+def bounded(text: str) -> str:
+    text = clean(text)
+    if len(text) * 4 > STORED_BYTES and len(raw := text.encode()) > STORED_BYTES:
+        return raw[:STORED_BYTES].decode(errors="ignore") + "\n[The rest was too long to keep.]"
+    return text
 
 
 def _withheld(call: ActiveCall, outcome: Outcome, why: str) -> Outcome:

@@ -180,6 +180,7 @@ def _new_run(runtime: Runtime, submission: Submission, thread: Thread) -> Run:
             **submission.input,
             **runtime.identities.remember(actor, submission.identity),
             "origin": request_origin(runtime.app),
+            **({"from_code": True} if submission.identity is None else {}),
         },
         state={} if submission.regenerate else {"message": message},
     )

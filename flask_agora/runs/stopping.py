@@ -25,6 +25,7 @@ HOLDER_SECONDS = 2
 """How long a cancel waits for another process to hand in what it has so far."""
 
 _INTERRUPTED = "The run was stopped while this was running, so its outcome is unknown."
+_STILL_RUNNING = f"{_INTERRUPTED} It runs on, and its outcome will be posted. Do not repeat it."
 
 
 def stop(
@@ -89,9 +90,11 @@ def _close(tx: Change, call: Call, superseded: bool, failure: RunFailure | None)
         return
     if approval and approval.status != "executing":
         status = "superseded" if superseded and approval.status == "pending" else "cancelled"
-        approvals.settle(tx, approval, Outcome("unknown" if approval.attempts else status, ""))
+        approvals.settle(tx, approval, Outcome("unknown" if approval.may_have_run else status, ""))
         return
-    if approval or (call.status == "open" and call.started_at):
+    if approval:
+        call.close("unknown", _STILL_RUNNING)
+    elif call.status == "open" and call.started_at:
         call.close("unknown", _INTERRUPTED)
     elif call.status in ("open", "question"):
         call.close("cancelled", "Not run: the run was stopped first.")

@@ -38,6 +38,7 @@ def approval_view(approval: Approval) -> Json:
         "approver": approval.approver,
         "mode": approval.mode,
         "status": approval.status,
+        "revision": approval.revision,
         "details": approval.details,
         "createdAt": iso(approval.created_at),
         "expiresAt": iso(approval.expires_at),

@@ -51,6 +51,15 @@ def is_transient(error: Exception) -> bool:
     return is_mysql_lock or state in ("40001", "40P01", "55P03")
 
 
+def is_outage(error: BaseException) -> bool:
+    """Whether the database was down or busy, so that the same work may succeed later."""
+    if isinstance(error, OperationalError | InterfaceError):
+        could_not_connect = error.statement is None
+        if could_not_connect or error.connection_invalidated:
+            return True
+    return isinstance(error, PoolTimeout) or (isinstance(error, Exception) and is_transient(error))
+
+
 def _when_free(attempt: Callable[[], T]) -> T:
     """Wait for SQLite's lock by sleeping. Its own busy handler would stop every greenlet."""
     deadline = time.monotonic() + _BUSY_SECONDS

@@ -1,9 +1,10 @@
 """Approvals, for those who asked and those who decide."""
 
-from pydantic import ConfigDict, Field, StrictBool
+from pydantic import ConfigDict, Field, StrictBool, StrictInt
 
 from flask_agora.messages import Json
-from flask_agora.runs.governance import decisions
+from flask_agora.records import Approval
+from flask_agora.runs.governance import decisions, revisions
 from flask_agora.runs.views import approval_view
 from flask_agora.web.bodies import Body, Paging, page_of
 from flask_agora.web.routing import Caller, Routes
@@ -17,6 +18,7 @@ class Approve(Body):
 
     arguments: Json | None = None
     remember: StrictBool = False
+    revision: StrictInt = 1
 
 
 class Reject(Body):
@@ -28,13 +30,17 @@ def my_approvals(caller: Caller, query: Paging) -> Json:
     """Pending approvals that the actor asked for or may decide, oldest first."""
     size = query.size(caller.runtime.settings.limits)
     found = decisions.pending_for(caller.runtime, caller.actor, query.cursor or "", size + 1)
-    return page_of(found, size, approval_view, lambda approval: approval.id)
+    return page_of(found, size, lambda each: _shown(caller, each), lambda approval: approval.id)
 
 
 @routes.get("/approvals/<id>")
 def approval(caller: Caller, id: str) -> Json:
     """One approval, in any state."""
-    return approval_view(decisions.visible(caller.runtime, caller.actor, id))
+    return _shown(caller, decisions.visible(caller.runtime, caller.actor, id))
+
+
+def _shown(caller: Caller, approval: Approval) -> Json:
+    return approval_view(revisions.current(caller.runtime, approval))
 
 
 @routes.post("/approvals/<id>/approve", body=Approve)

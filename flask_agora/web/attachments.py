@@ -11,7 +11,7 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from flask_agora.errors import Refusal
 from flask_agora.events import iso
 from flask_agora.features.files import too_large
-from flask_agora.host import release_connection
+from flask_agora.host_writes import release_connection
 from flask_agora.messages import Json
 from flask_agora.web.bodies import Paging, page_of
 from flask_agora.web.responses import json_response

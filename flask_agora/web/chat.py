@@ -5,7 +5,7 @@ from typing import Any
 from flask import Response, request
 from pydantic import AwareDatetime, Field, StrictBool
 
-from flask_agora.host import release_connection
+from flask_agora.host_writes import release_connection
 from flask_agora.messages import Json
 from flask_agora.runs import sending, stopping, threads
 from flask_agora.runs.follow import RunFollower

@@ -14,7 +14,7 @@ from werkzeug.exceptions import HTTPException
 from flask_agora.actors import ANONYMOUS_PREFIX, Actor
 from flask_agora.config import Settings
 from flask_agora.errors import ConfigurationError, Refusal, not_found, signed_out
-from flask_agora.host import host_transaction, release_connection
+from flask_agora.host_writes import release_connection
 from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.store.database import UNAVAILABLE
 from flask_agora.web.bodies import read_body, read_query
@@ -31,8 +31,6 @@ _YEAR = 365 * 24 * 3600
 def guarded(route: Route, settings: Settings) -> Callable[..., Any]:
     @functools.wraps(route.view)
     def view(**values: Any) -> Any:
-        # It may hold writes that the host commits at its teardown.
-        begun_by_host = host_transaction(current_app)
         try:
             if request.method not in ("GET", "HEAD") and _is_cross_site(settings):
                 raise Refusal(403, "cross_site", "A request from another site was refused.")
@@ -41,8 +39,7 @@ def guarded(route: Route, settings: Settings) -> Callable[..., Any]:
             return _refuse(route, as_refusal(error))
         finally:
             # If the database has just gone, the rollback at teardown would make our answer a 500.
-            if not begun_by_host:
-                release_connection(current_app)
+            release_connection(current_app)
         return json_response(answer) if isinstance(answer, dict) else answer
 
     return view

@@ -182,14 +182,14 @@ def test_an_edit_that_needs_another_approver_goes_to_that_one(desk, mode):
     edit = {"arguments": {"number": 7, "amount": 500}, "remember": True}
     answer = desk.user().approve(old["id"], **edit).json
     [new] = desk.inbox("finance")
-    assert (answer["status"], answer["details"]["replacedBy"]) == ("superseded", new["id"])
+    assert (answer["status"], answer["revision"], new["id"]) == ("pending", 2, old["id"])
     assert (new["arguments"]["amount"], new["details"]["proposed"]["amount"]) == ("500", "10")
     run = desk.user().get(f"/runs/{old['runId']}").json
     assert run["status"] == ("waiting" if mode == "blocking" else "completed")
-    assert desk.user().approve(new["id"]).status_code == 403
-    assert (desk.user().approve(old["id"]).status_code, ran) == (409, [])
+    assert desk.user().approve(new["id"], revision=2).status_code == 403
+    assert (desk.user("finance").approve(old["id"]).status_code, ran) == (409, [])
 
-    assert desk.user("finance").approve(new["id"]).json["status"] == "succeeded"
+    assert desk.user("finance").approve(new["id"], revision=2).json["status"] == "succeeded"
     assert ran == [(7, 500)]
     assert "Refunded 500" in desk.heard(old)
     assert desk.refund(20, after=old)["status"] == "pending"
@@ -200,7 +200,7 @@ def test_a_card_that_is_out_of_date_cannot_approve_what_it_did_not_show(desk, mo
     first, finance = desk.refund(100), desk.user("finance")
     finance.approve(first["id"], arguments={"number": 7, "amount": 20})
     [second] = desk.inbox("customer")
-    desk.user().approve(second["id"], arguments={"number": 7, "amount": 900})
+    desk.user().approve(second["id"], arguments={"number": 7, "amount": 900}, revision=2)
     assert (finance.approve(first["id"]).status_code, ran) == (409, [])
     assert [each["arguments"]["amount"] for each in desk.inbox("finance")] == ["900"]
 
@@ -298,7 +298,7 @@ def test_an_edit_that_is_overtaken_by_a_hand_over_is_told_so(desk):
     ran = desk.host.add_refund(approver=tiers, can_decide=can_decide)
     approval = desk.refund(10)
     late = desk.user().approve(approval["id"], arguments={"number": 7, "amount": 11})
-    assert (late.status_code, late.json["code"], ran) == (409, "not_pending", [])
+    assert (late.status_code, late.json["code"], ran) == (409, "changed", [])
 
 
 def test_decisions_from_code_are_checked_like_those_over_http(desk):

@@ -84,7 +84,9 @@ class World:
         if card := self.card():
             arguments = card["arguments"] | ({} if edit is None else {"amount": edit})
             user = self.desk.user(str(person))
-            answer = user.approve(card["id"], arguments=arguments, remember=remember)
+            answer = user.approve(
+                card["id"], arguments=arguments, remember=remember, revision=card["revision"]
+            )
             assert answer.status_code in (200, 403, 404, 409, 422)
             by_requester = answer.status_code == 200 and person == PEOPLE[0]
             self.remembered |= remember and by_requester and card["approver"] == "requester"
@@ -97,7 +99,7 @@ class World:
 
     def say_yes(self, person):
         card = self.card()
-        body = {"message": f"yes #{card['id']}" if card else "yes"}
+        body = {"message": f"yes #{card['id']}/{card['revision']}" if card else "yes"}
         self.desk.user(str(person)).post("/chat", body | {"threadId": self.last["threadId"]})
         self.audit(card and (person, card, card["arguments"]))
 

@@ -149,7 +149,8 @@ def test_all_processes_together_keep_to_the_cap_on_executions(make_desk, databas
 
     checked = []
     for desk in desks:
-        desk.agora.action(approver="finance", check=lambda: checked.append(1))(refund)
+        desk.agora.action(approver="finance")(refund)
+        desk.agora.hook("before_tool")(lambda call: checked.append(1))
     cards = desks[0].send([call("refund", number=n, amount=1) for n in range(6)])["approvals"]
     for number, card in enumerate(cards):
         desks[number % 2].user("finance").approve(card["id"])

@@ -125,10 +125,11 @@ def test_a_check_that_returns_its_objection_refuses_too(desk, answer):
     assert desk.refund() is None
 
 
-def test_a_preview_is_stored_as_text_and_one_that_fails_leaves_the_card(desk):
+def test_a_preview_is_stored_as_text_and_one_that_fails_refuses_the_call(desk):
     desk.host.add_refund(preview=lambda number, amount: {"Each": amount / number})
     assert desk.refund(10, number=4)["details"]["preview"] == {"Each": "2.5"}
-    assert "preview" not in desk.refund(10, number=0)["details"]
+    assert desk.refund(10, number=0) is None
+    assert "not run" in desk.told[-1]
 
 
 def test_a_check_cannot_change_what_runs(desk):

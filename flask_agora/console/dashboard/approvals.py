@@ -13,7 +13,7 @@ from flask_agora.messages import Json, clean
 from flask_agora.records import Approval
 from flask_agora.store import rows
 from flask_agora.web.bodies import page_of
-from flask_agora.web.pages.approvals import card_view
+from flask_agora.web.pages.approvals import card_version, current_card
 from flask_agora.web.routing import Caller
 
 Seen = tuple[Approval, Json]
@@ -29,7 +29,7 @@ def _seen(now: Reading, found: Sequence[Approval]) -> list[Seen]:
 
 def _cards(caller: Caller, seen: list[Seen]) -> list[Json]:
     """After the reading, which gives the labels: this asks the host who may decide."""
-    return [view | card_view(caller, approval) for approval, view in seen]
+    return [view | current_card(caller, approval) for approval, view in seen]
 
 
 @routes.page("/approvals", query=ApprovalFilter)
@@ -63,7 +63,7 @@ def dashboard_approval_changes(caller: Caller, query: ApprovalFilter) -> Respons
         known = [each for each in known if now.may_see(each)]
         pending, _ = listings.find_approvals(now, query.model_copy(update={"status": "pending"}))
         new = [each for each in pending if each.id not in shown][: _MOST_CARDS - len(shown)]
-        changed = _seen(now, [each for each in known if each.status != shown[each.id]])
+        changed = _seen(now, [each for each in known if card_version(each) != shown[each.id]])
         added = _seen(now, new)
     gone = shown.keys() - {each.id for each in known}
     cards = {"changed": _cards(caller, changed), "added": _cards(caller, added)}

@@ -1,77 +1,117 @@
-"""Executes an approved call, once: check it again, claim it, run it, record the outcome."""
+"""Executes an approved call, once: checks it again, claims it, and has it run."""
 
 from __future__ import annotations
 
-import threading
+import logging
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import sqlalchemy as sa
 
 from flask_agora.errors import RunFailure, ToolError
+from flask_agora.messages import Json
 from flask_agora.records import Approval
 from flask_agora.runs import results
 from flask_agora.runs.active import ActiveCall
 from flask_agora.runs.change import Change, change
-from flask_agora.runs.governance import approvals, gate, pauses
-from flask_agora.runs.invoke import Outcome, invoke, success, timeout_of
+from flask_agora.runs.governance import approvals, execution, floods, gate, pauses, rivals
+from flask_agora.runs.invoke import Outcome, success
 from flask_agora.store import rows
-from flask_agora.store.database import UNAVAILABLE
+from flask_agora.store.database import is_outage
 from flask_agora.store.tables.core import counters
-from flask_agora.tasks import Bell
 
 if TYPE_CHECKING:
     from flask_agora.runs.runtime import Runtime
 
-MAX_ATTEMPTS = 3
-"""Of a call that is safe to repeat."""
-_RECORD_SECONDS = 600
-_LATE_CHARS = 2000
+log = logging.getLogger(__name__)
+
+_RIVAL_SECONDS = 0.05
+_OUTAGE_SECONDS = 1
 
 
 def execute(runtime: Runtime, approval_id: str) -> None:
     """Harmless to call twice, from anywhere: only one claim succeeds."""
+    while pause := _attempt(runtime, approval_id):
+        time.sleep(pause)
+
+
+def _attempt(runtime: Runtime, approval_id: str) -> float | None:
+    """Return the seconds after which to try again, if it could not be claimed just now."""
     with runtime.store.read() as connection:
         seen = rows.approvals.get(connection, approval_id)
     if seen is None or seen.status != "approved":
-        return
-    try:
-        call, refusal = _check_again(runtime, seen), ""
-    except (ToolError, RunFailure) as error:
-        call, refusal = None, str(error)
+        return None
+    if (claims := rivals.claims_so_far(runtime, seen)) is None:
+        return _RIVAL_SECONDS
+    verdict = _check_again(runtime, seen)
     with change(runtime, seen.thread_id) as tx:
         approval = rows.approvals.get(tx.connection, approval_id)
-        if approval is None or (approval.status, approval.attempts) != ("approved", seen.attempts):
-            return
-        if call is None:
-            refuse(tx, approval, refusal)
-        elif not _held_back(tx, approval, call):
-            _claim(tx, approval, call)
-    if call and approval.status == "executing":
-        _run(runtime, approval, call)
+        if approval is None or _version(approval) != _version(seen):
+            return None
+        if isinstance(verdict, gate.Outage) and approval.expires_at > tx.now:
+            # A run waits here. A proposal frees its worker, and the sweeper sends it again.
+            return None if approval.due_at else _OUTAGE_SECONDS
+        if isinstance(verdict, Exception):
+            refuse(tx, approval, str(verdict))
+        elif not (_asked_again(tx, approval, verdict) or _held_back(tx, approval, verdict.call)):
+            if not rivals.claim(tx, claims):
+                return _RIVAL_SECONDS
+            _claim(tx, approval, verdict.call)
+    if approval.status == "executing" and isinstance(verdict, _Checked):
+        execution.run(runtime, approval, verdict.call)
     if approval.status != "approved" and _cap_on(runtime, approval):
         _start_next(runtime)
+    return None
 
 
-def _check_again(runtime: Runtime, approval: Approval) -> ActiveCall:
+def _version(approval: Approval) -> tuple[str, int, int]:
+    return approval.status, approval.attempts, approval.revision
+
+
+class _Checked(NamedTuple):
+    call: ActiveCall
+    shown: Json
+    """Its preview and notes now, if a person decided it."""
+    ttl: float
+
+
+def _check_again(runtime: Runtime, approval: Approval) -> _Checked | ToolError | RunFailure:
     """The whole gate, with the requester's rights, the tool and the policy as they are now."""
     run, record = runtime.activate_call(approval)
-    tool = gate.offered(run).get(approval.tool)
-    if tool is None or not run.agent.admits(run.actor):
-        raise ToolError("The tool was removed, or the requester may no longer use it.")
-    if tool.fingerprint != approval.fingerprint:
-        raise ToolError("The tool's parameters have changed since it was proposed.")
-    call, needs = gate.readmit(run, record, tool, approval.arguments)
-    if needs and not needs.is_met_by(approval.approver, by_person=bool(approval.decided_by)):
-        who = " or ".join(sorted(needs.roles)) or "the user"
-        raise ToolError(f"It now needs approval by {who}, which it does not have.")
-    return call
+    try:
+        tool = gate.permitted(run, approval.tool)
+        if tool.fingerprint != approval.fingerprint:
+            raise ToolError("The tool's parameters have changed since it was proposed.")
+        call, needs = gate.readmit(run, record, tool, approval)
+        if needs and not needs.is_met_by(approval.approver, by_person=bool(approval.decided_by)):
+            who = " or ".join(sorted(needs.roles)) or "the user"
+            raise ToolError(f"It now needs approval by {who}, which it does not have.")
+        shown = gate.shown_beside(call) if approval.decided_by else {}
+    except (ToolError, RunFailure) as error:
+        return error
+    except Exception as error:
+        log.exception("The requester of %s could not be loaded.", approval.id)
+        kind = gate.Outage if is_outage(error) else ToolError
+        return kind("The requester's rights could not be checked.")
+    return _Checked(call, shown, needs.ttl if needs else runtime.settings.approval_ttl)
 
 
 def refuse(tx: Change, approval: Approval, why: str) -> None:
-    # An earlier attempt may have taken effect.
-    status = "unknown" if approval.attempts else "failed"
+    status = "unknown" if approval.may_have_run else "failed"
     approvals.settle(tx, approval, Outcome(status, f"Not run. {why.removeprefix('Not run. ')}"))
+
+
+def _asked_again(tx: Change, approval: Approval, checked: _Checked) -> bool:
+    """If the facts are no longer those that its decider saw, it goes back to be decided."""
+    if not approval.decided_by or checked.shown.get("preview") == approval.details.get("preview"):
+        return False
+    if approval.may_have_run:
+        refuse(tx, approval, "Its preview has changed, perhaps through the earlier attempt.")
+    else:
+        approvals.revise(approval, checked.shown)
+        approval.expires_at = tx.now + checked.ttl
+        approvals.ask_again(tx, approval, notify=True)
+    return True
 
 
 def _held_back(tx: Change, approval: Approval, call: ActiveCall) -> bool:
@@ -80,6 +120,9 @@ def _held_back(tx: Change, approval: Approval, call: ActiveCall) -> bool:
     if pause and (not call.record.closed or approval.expires_at <= tx.now):
         refuse(tx, approval, pause.message)
     if pause:
+        return True
+    if repeat := floods.repeats_open_call(tx, approval, call):
+        refuse(tx, approval, repeat)
         return True
     cap = _cap_on(tx.runtime, approval)
     return cap is not None and _count_executing(tx) >= cap
@@ -114,6 +157,11 @@ def _start_next(runtime: Runtime) -> None:
 
 
 def _claim(tx: Change, approval: Approval, call: ActiveCall) -> None:
+    # The receipts tell all only if every attempt has been atomic.
+    if call.tool.atomic and not approval.may_have_run:
+        approval.details["atomic"] = True
+    else:
+        approval.details.pop("atomic", None)
     approval.attempts += 1
     if call.tool.kind == "internal":
         call.run.record = tx.run(approval.run_id)
@@ -144,67 +192,6 @@ def apply_internal(tx: Change, call: ActiveCall) -> None:
             record.close("succeeded", success(value).text)
 
 
-def _run(runtime: Runtime, approval: Approval, call: ActiveCall) -> None:
-    done = Bell()
-    outcomes: list[Outcome] = []
-    # Taken by the tool if it ends in time, else by the waiter. A late tool records its own result.
-    in_time = threading.Lock()
-
-    def work() -> None:
-        outcomes.append(invoke(call))
-        if in_time.acquire(blocking=False):
-            done.ring()
-        else:
-            _record(runtime, approval, outcomes[0], call)
-
-    with runtime.leases.executing(approval):
-        runtime.tasks.spawn(work, awaited=False)
-        if done.wait(timeout_of(call)) or not in_time.acquire(blocking=False):
-            _record(runtime, approval, outcomes[0], call)
-            return
-    with change(runtime, approval.thread_id) as tx:
-        current = rows.approvals.get(tx.connection, approval.id)
-        if current and (current.status, current.attempts) == ("executing", approval.attempts):
-            lapse(tx, current, "It timed out.")
-
-
-def _record(runtime: Runtime, claimed: Approval, outcome: Outcome, call: ActiveCall) -> None:
-    """This result cannot be had again, so a database that is down is waited for."""
-    deadline = time.monotonic() + _RECORD_SECONDS
-    while True:
-        try:
-            with change(runtime, claimed.thread_id) as tx:
-                approval = rows.approvals.get(tx.connection, claimed.id)
-                if approval and _still_counts(approval, claimed, outcome):
-                    approvals.settle(tx, approval, outcome, call.metadata)
-                elif approval:
-                    late = {"status": outcome.status, "text": outcome.text[:_LATE_CHARS]}
-                    approvals.log(tx, approval, "action.late_result", result=late)
-            return
-        except UNAVAILABLE:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.25)
-
-
-def _still_counts(approval: Approval, claimed: Approval, outcome: Outcome) -> bool:
-    """A late result settles an `unknown`, but never overrules an operator or a later attempt."""
-    if approval.attempts != claimed.attempts:
-        return False
-    return approval.status in ("executing", "approved", "unknown") and (
-        approval.status != outcome.status
-    )
-
-
-def lapse(tx: Change, approval: Approval, why: str) -> None:
-    """Its executor timed out or died. Only a call that is safe to repeat is tried again."""
-    call = rows.calls.get(tx.connection, approval.id)
-    if call and call.state.get("repeatable") and approval.attempts < MAX_ATTEMPTS:
-        approvals.release(tx, approval)
-    else:
-        approvals.settle(tx, approval, Outcome("unknown", why))
-
-
 def tend(tx: Change, approval: Approval) -> str | None:
     """For the sweeper, once it is due. Returns what was done."""
     if approval.status == "pending":
@@ -218,5 +205,5 @@ def tend(tx: Change, approval: Approval) -> str | None:
         return "signals sent again"
     if tx.runtime.leases.executes(approval):
         return None
-    lapse(tx, approval, "The process that ran it stopped.")
+    execution.lapse(tx, approval, "The process that ran it stopped.")
     return "actions interrupted"

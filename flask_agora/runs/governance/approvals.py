@@ -21,7 +21,6 @@ from flask_agora.runs.governance.policy import Requirement, roles_of
 from flask_agora.runs.invoke import Outcome
 from flask_agora.runs.views import approval_view
 from flask_agora.store import rows
-from flask_agora.tools import REQUESTER
 
 if TYPE_CHECKING:
     from flask_agora.runs.runtime import Runtime
@@ -30,6 +29,7 @@ _MOVE = rows.approvals.update_by_id.where(rows.approvals.c.status == sa.bindpara
 _MAX_RETRY_SECONDS = 3600
 
 EDITED = "A person changed the arguments to"
+_SHOWN = ("preview", "notes")
 _EXECUTED = ("succeeded", "failed", "unknown")
 _WHAT_HAPPENED = {
     "rejected": "It was rejected, and was not run.",
@@ -73,7 +73,7 @@ def draft(tx: Change, call: ActiveCall, requirement: Requirement) -> Approval:
     details = {
         "chain": run.input.get("chain"),
         "requesterName": call.run.actor.name,
-        "canRemember": requirement.approver == REQUESTER and not requirement.insisted,
+        "canRemember": requirement.can_be_remembered,
     }
     return Approval(
         id=record.id,
@@ -84,6 +84,7 @@ def draft(tx: Change, call: ActiveCall, requirement: Requirement) -> Approval:
         tool=record.tool,
         fingerprint=call.tool.fingerprint,
         arguments=call.arguments,
+        given=call.given,
         approver=requirement.approver,
         mode=requirement.mode,
         expires_at=tx.now + requirement.ttl,
@@ -96,7 +97,7 @@ def _decided_without_asking(tx: Change, call: ActiveCall, requirement: Requireme
     if not requirement.approver:
         return requirement.via
     remembered = tx.root.state.get("remembered", {}).get(call.name) == call.tool.fingerprint
-    if remembered and requirement.approver == REQUESTER and not requirement.insisted:
+    if remembered and requirement.can_be_remembered:
         return "remembered"
     return None
 
@@ -107,20 +108,58 @@ def remember(tx: Change, approval: Approval) -> None:
     approval.details["remembered"] = True
 
 
-def ask(tx: Change, approval: Approval, record: Call, editor: Actor | None = None) -> None:
+def ask(tx: Change, approval: Approval, record: Call) -> None:
     """Put it before its approver. The caller saves the call."""
     rows.approvals.insert(tx.connection, approval)
-    log(tx, approval, "approval.requested", editor)
-    view = approval_view(approval)
+    log(tx, approval, "approval.requested")
     record.state.setdefault("metadata", {})["approvalId"] = approval.id
+    _await_decision(approval, record)
+    tx.emit(tx.run(approval.run_id), events.custom("approval", approval_view(approval)))
+    tx.after(_signal, signals.approval_requested, tx.runtime, approval)
+
+
+def _await_decision(approval: Approval, record: Call) -> None:
     record.state.pop("interrupt", None)
     if approval.mode == "blocking":
         record.status, record.state["interrupt"] = "approval", _interrupt(approval)
     else:
         record.close("proposed", _proposed(approval))
-    # After an edit the run's own stream is closed, perhaps for good.
-    tx.emit(None if editor else tx.run(approval.run_id), events.custom("approval", view))
-    tx.after(_signal, signals.approval_requested, tx.runtime, approval)
+
+
+def show(approval: Approval, shown: Json) -> None:
+    """Give its card this preview and these notes."""
+    kept = {key: value for key, value in approval.details.items() if key not in _SHOWN}
+    approval.details = kept | {key: shown[key] for key in _SHOWN if key in shown}
+
+
+def revise(approval: Approval, shown: Json, arguments: Json | None = None) -> None:
+    """Start a new revision, which no earlier card can approve. The caller stores it."""
+    previous = {"arguments": approval.arguments, "preview": approval.details.get("preview")}
+    show(approval, shown)
+    approval.details["previous"] = previous
+    approval.arguments = approval.arguments if arguments is None else arguments
+    approval.revision += 1
+
+
+def ask_again(
+    tx: Change, approval: Approval, editor: Actor | None = None, *, notify: bool = False
+) -> None:
+    """Put a new revision before its approver."""
+    approval.decided_by = approval.decided_via = approval.decided_at = None
+    record = rows.calls.get(tx.connection, approval.id)
+    assert record is not None
+    if record.closed:
+        approval.mode = "independent"
+    move(tx, approval, "pending", approval.expires_at)
+    log(tx, approval, "approval.changed", editor)
+    if not record.closed:
+        _await_decision(approval, record)
+        results.save_call(tx, record)
+        run = tx.run(approval.run_id)
+        if record.closed or run.status != "waiting":
+            lifecycle.wake(tx, run)
+    if notify:
+        tx.after(_signal, signals.approval_requested, tx.runtime, approval)
 
 
 def _signal(signal: NamedSignal, runtime: Runtime, approval: Approval) -> bool:
@@ -152,10 +191,10 @@ def log(
     tx: Change, approval: Approval, event: str, actor: Actor | None = None, **content: object
 ) -> None:
     """Add to its trail in the audit log. What an auditor needs after an erasure is in the facts."""
-    facts: Json = {"approver": approval.approver}
-    if event in ("approval.requested", "approval.approved"):
+    facts: Json = {"approver": approval.approver, "revision": approval.revision}
+    if event in ("approval.requested", "approval.changed", "approval.approved"):
         content["arguments"] = approval.arguments
-        content |= {key: approval.details.get(key) for key in ("proposed", "chain")}
+        content |= {key: approval.details.get(key) for key in ("proposed", "chain", *_SHOWN)}
         facts["expiresAt"] = events.iso(approval.expires_at)
     if event in ("approval.approved", "approval.rejected"):
         by_requester = actor is not None and actor.scope == approval.scope

@@ -5,23 +5,25 @@ from __future__ import annotations
 import copy
 import difflib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-
-from werkzeug.exceptions import HTTPException
 
 from flask_agora.actors import Actor
 from flask_agora.agents import lists
+from flask_agora.amending import amend
 from flask_agora.config import Settings
-from flask_agora.errors import ConfigurationError, Refusal, RunFailure, ToolError
-from flask_agora.messages import clean_all
+from flask_agora.errors import ConfigurationError, HostMistake, Refusal, RunFailure, ToolError
+from flask_agora.functions import call_with
+from flask_agora.messages import Json, clean_all
 from flask_agora.permissions import Ruling, shell
-from flask_agora.records import Call
+from flask_agora.records import Approval, Call
 from flask_agora.runs.active import ActiveCall, ActiveRun
-from flask_agora.runs.governance import pauses, policy
+from flask_agora.runs.governance import pauses, policy, previews
 from flask_agora.runs.governance.policy import Requirement
-from flask_agora.tools import Tool, call_with
+from flask_agora.store.database import is_outage
+from flask_agora.tools import Tool
 
 if TYPE_CHECKING:
     from flask_agora.runs.runtime import Runtime
@@ -29,8 +31,6 @@ if TYPE_CHECKING:
 __all__ = ["Requirement", "admit", "check_declarations", "offered", "readmit", "screened"]
 
 log = logging.getLogger(__name__)
-
-PREVIEW_CHARS = 4000
 
 
 def offered(run: ActiveRun) -> dict[str, Tool]:
@@ -44,6 +44,13 @@ def offered(run: ActiveRun) -> dict[str, Tool]:
         with run.host():
             usable = [t for t in usable if t.essential or _says_yes(authorize, run.actor, t)]
     return {tool.name: tool for tool in usable}
+
+
+def permitted(run: ActiveRun, name: str) -> Tool:
+    tool = offered(run).get(name)
+    if tool is None or not run.agent.admits(run.actor):
+        raise ToolError("The tool was removed, or the requester may no longer use it.")
+    return tool
 
 
 def _may_use(run: ActiveRun, tool: Tool) -> bool:
@@ -84,38 +91,65 @@ def admit(
     paused = pauses.stopping_run(pauses.cached(run.runtime), run.record, tool.name)
     if paused and not tool.essential:
         raise ToolError(f"Not run. {paused.message}")
-    with _refusing(run):
-        call = _past_hooks(run, record, tool, arguments)
+    with refusing(run):
+        given = run.runtime.hooks.pipe("arguments", run, record, tool, arguments)
+        # Cleaned as the store would, so that the policy judges what is stored and then run.
+        call = ActiveCall(run, record, tool, {}, given=clean_all(given))
+        call.validate()
+        _pass_hooks(call)
         requirement = _judge(call)
-        if requirement and requirement.approver and tool.preview:
-            _add_preview(call, requirement)
+        if requirement and requirement.approver:
+            requirement.details |= shown_beside(call)
     return call, requirement
 
 
 def readmit(
-    run: ActiveRun, record: Call, tool: Tool, approved: Mapping[str, Any]
+    run: ActiveRun, record: Call, tool: Tool, approval: Approval
 ) -> tuple[ActiveCall, Requirement | None]:
     """`admit` once more, before executing. Hooks may refuse, but what runs is what was approved."""
-    with _refusing(run):
-        call = _past_hooks(run, record, tool, copy.deepcopy(approved))
-        call.values, call.arguments = tool.arguments.validate(copy.deepcopy(approved))
-        if call.arguments != approved:
-            raise ToolError("The approved arguments no longer mean what they did.")
+    call = ActiveCall(run, record, tool, {})
+    with refusing(run):
+        call.restore(approval)
+        if run.runtime.hooks["before_tool"]:
+            _pass_hooks(call)
+            call.restore(approval)
         requirement = _judge(call)
         # A check or a policy may have changed the values in place.
-        call.values, call.arguments = tool.arguments.validate(copy.deepcopy(approved))
+        call.restore(approval)
     return call, requirement
 
 
+def shown_beside(call: ActiveCall) -> Json:
+    """The preview and the notes. They get values of their own, which they may spoil."""
+    if not (call.tool.preview or call.tool.notes):
+        return {}
+    with refusing(call.run):
+        fresh = replace(call)
+        fresh.validate(call.arguments)
+        return previews.of(fresh)
+
+
+def shown_now(run: ActiveRun, record: Call, tool: Tool, approval: Approval) -> Json:
+    call = ActiveCall(run, record, tool, {})
+    with refusing(run):
+        call.restore(approval)
+        return previews.of(call)
+
+
+class Outage(ToolError):
+    """A guard could not reach the database, so it may pass later."""
+
+
 @contextmanager
-def _refusing(run: ActiveRun) -> Iterator[None]:
+def refusing(run: ActiveRun) -> Iterator[None]:
     """A guard that fails, refuses."""
     try:
         yield
-    except RunFailure:
+    except (RunFailure, Outage):
         raise
     except Exception as error:
-        raise ToolError(screened(run, _why_refused(run, error))) from error
+        kind = Outage if is_outage(error) else ToolError
+        raise kind(screened(run, _why_refused(run, error))) from error
 
 
 def _why_refused(run: ActiveRun, error: Exception) -> str:
@@ -123,10 +157,9 @@ def _why_refused(run: ActiveRun, error: Exception) -> str:
         return str(error)
     if isinstance(error, Refusal):
         return error.message
-    if isinstance(error, HTTPException) and 400 <= (error.code or 0) < 500:
-        return f"{error.name}: {error.description}"
     run.runtime.hooks.report("before_tool", error)
-    return "A check on this call failed, so it was not run."
+    why = error if isinstance(error, HostMistake) else ""
+    return f"A check on this call failed, so it was not run. {why}".strip()
 
 
 def screened(run: ActiveRun, text: str) -> str:
@@ -134,15 +167,16 @@ def screened(run: ActiveRun, text: str) -> str:
     return str(run.runtime.hooks.pipe("event", run, text))
 
 
-def _past_hooks(run: ActiveRun, record: Call, tool: Tool, arguments: object) -> ActiveCall:
-    arguments = run.runtime.hooks.pipe("arguments", run, record, tool, arguments)
-    # Cleaned as the store would, so that the policy judges what is stored and then run.
-    valid = tool.arguments.validate(clean_all(arguments))
-    call = ActiveCall(run, record, tool, valid.shown, valid.values)
-    for hook in () if tool.essential else run.runtime.hooks["before_tool"]:
-        hook(call)
-        call.values, call.arguments = tool.arguments.validate(call.arguments)
-    return call
+def _pass_hooks(call: ActiveCall) -> None:
+    for hook in () if call.tool.essential else call.run.runtime.hooks["before_tool"]:
+        before = copy.deepcopy(call.arguments)
+        if hook(call) is False:
+            raise ToolError("A check on this call refused it, so it was not run.")
+        if call.arguments == before:
+            call.validate(before)
+        else:
+            call.given = amend(call.given, call.values, before, clean_all(call.arguments))
+            call.validate()
 
 
 def _judge(call: ActiveCall) -> Requirement | None:
@@ -153,7 +187,7 @@ def _judge(call: ActiveCall) -> Requirement | None:
     if ruling.effect == "deny":
         raise ToolError(f"Not run. {ruling.why}")
     if tool.check:
-        with call.run.host(call):
+        with call.reading("check="):
             answer = call_with(tool.check, call.values)
         if answer is False:
             raise ToolError("The check on this call refused it, so it was not run.")
@@ -164,28 +198,16 @@ def _judge(call: ActiveCall) -> Requirement | None:
     return policy.requirement(call, ruling)
 
 
-def _add_preview(call: ActiveCall, requirement: Requirement) -> None:
-    """The card shows the arguments anyway, so only a deliberate refusal stops the call."""
-    assert call.tool.preview is not None
-    try:
-        with call.run.host(call):
-            preview = call_with(call.tool.preview, call.values)
-            if isinstance(preview, Mapping):
-                shown = {str(k): str(v)[:PREVIEW_CHARS] for k, v in preview.items()}
-                requirement.details["preview"] = shown
-            elif preview is not None:
-                requirement.details["preview"] = str(preview)[:PREVIEW_CHARS]
-    except (ToolError, HTTPException):
-        raise
-    except Exception:
-        log.exception("The preview of %s failed, so its card has none.", call.name)
-
-
 def check_declarations(runtime: Runtime, feature_tools: frozenset[str]) -> None:
     """Raise for an option or a rule that refers to nothing. A misspelt deny rule is a hole."""
     tools = runtime.declarations.tools
     for tool in tools.values():
         tool.check_options()
+        if tool.atomic and "sqlalchemy" not in runtime.app.extensions:
+            raise ConfigurationError(
+                f"The action {tool.name!r} is atomic, which needs Flask-SQLAlchemy's db.session. "
+                "Set that up on this app, or take atomic=True away."
+            )
     names = {*tools, *feature_tools}
     for rule in runtime.settings.permissions:
         # Imported tools, named server__tool, are known only once their server answers.

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 
 from flask_agora.errors import ToolError
+from flask_agora.functions import call_with
 from flask_agora.messages import Json
 from flask_agora.permissions import Ruling
 from flask_agora.runs.active import ActiveCall
-from flask_agora.tools import NOBODY, REQUESTER, Approver, Mode, Require, approver_of, call_with
+from flask_agora.tools import NOBODY, REQUESTER, Approver, Mode, Require, approver_of
 
 
 @dataclass(slots=True)
@@ -25,6 +26,10 @@ class Requirement:
     @property
     def roles(self) -> set[str]:
         return roles_of(self.approver)
+
+    @property
+    def can_be_remembered(self) -> bool:
+        return self.approver == REQUESTER and not self.insisted
 
     def is_met_by(self, approver: Approver, *, by_person: bool) -> bool:
         """Whether a decision that was taken as ``approver`` still suffices."""
@@ -61,12 +66,12 @@ def requirement(call: ActiveCall, ruling: Ruling) -> Requirement | None:
 def _stated(call: ActiveCall) -> Require:
     answer = None
     if policy := call.run.runtime.declarations.callback.get("approval_policy"):
-        with call.run.host(call):
+        with call.reading("approval_policy"):
             answer = policy(call)
     if answer is None:
         answer = call.tool.approver
     if callable(answer):
-        with call.run.host(call):
+        with call.reading("approver="):
             answer = call_with(answer, call.values)
     return answer if isinstance(answer, Require) else Require(answer)
 

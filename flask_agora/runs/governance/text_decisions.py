@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import time
 import unicodedata
@@ -9,8 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import sqlalchemy as sa
 
+from flask_agora.actors import Actor
 from flask_agora.config.governance import Vocabulary
 from flask_agora.errors import Refusal
+from flask_agora.messages import Json
 from flask_agora.records import Approval, Run, Thread
 from flask_agora.runs import threads
 from flask_agora.runs.governance import decisions
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
     from flask_agora.runs.sending import Submission
 
 _MAX_CHARS = 200
-_ID = re.compile(r" #([0-9a-f]{32})\b")
+_ID = re.compile(r" #([0-9a-f]{32})(?:/(\d{1,9}))?\b")
 
 
 class _Meaning(NamedTuple):
@@ -75,12 +78,29 @@ class TextDecisions:
                 return None
             if not (key or named):
                 self._refuse_a_possible_repeat(approval, earlier)
-            details = {"sendKey": key} if key else None
-            decisions.decide(
-                runtime, actor, approval.id, via="text", details=details, **meaning._asdict()
-            )
+            revision = int(named[2]) if named and named[2] else 1
+            self._decide(actor, approval, meaning, revision, {"sendKey": key} if key else {})
         with runtime.store.read() as connection:
             return _top_run(connection, approval)
+
+    def _decide(
+        self, actor: Actor, approval: Approval, meaning: _Meaning, revision: int, details: Json
+    ) -> None:
+        decision: Json = {"revision": revision, "details": details, **meaning._asdict()}
+        try:
+            decisions.decide(self._runtime, actor, approval.id, via="text", **decision)
+        except Refusal as refusal:
+            if refusal.code != "changed":
+                raise
+            # A client of plain text has no card, so the refusal says what one would.
+            now = refusal.details["approval"]
+            facts = (now["arguments"], now["details"].get("preview"))
+            shown = " ".join(json.dumps(each, ensure_ascii=False) for each in facts if each)
+            message = (
+                f"This request has changed. It is now: {now['tool']} {shown}. To approve it, use "
+                f"its card, or add #{now['id']}/{now['revision']} to your answer."
+            )
+            raise Refusal(409, "changed", message, details=refusal.details) from None
 
     def _decided_by_text(self, thread: Thread) -> list[Approval]:
         column = rows.approvals.c

@@ -46,6 +46,7 @@ class Approval(TypedDict):
         "pending", "approved", "executing", "succeeded", "failed", "unknown",
         "rejected", "expired", "superseded", "cancelled",
     ]  # fmt: skip
+    revision: int
     details: Json
     createdAt: datetime
     expiresAt: datetime

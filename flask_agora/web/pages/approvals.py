@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field
 from flask_agora.errors import Refusal
 from flask_agora.messages import Json, clean_all
 from flask_agora.records import UNSETTLED, Approval
-from flask_agora.runs.governance import decisions
+from flask_agora.runs.governance import decisions, revisions
 from flask_agora.runs.views import approval_view
 from flask_agora.web.bodies import Body
 from flask_agora.web.pages.rendering import (
@@ -24,6 +24,7 @@ from flask_agora.web.pages.rendering import (
 from flask_agora.web.routing import Caller, Routes
 
 INBOX_SIZE = 50
+_CHANGED = "Your decision was not taken, because this changed in the meantime."
 routes = Routes()
 
 
@@ -33,6 +34,7 @@ class CardForm(Body):
     values: list[str] | None = None
     """The edited arguments, in the card's order."""
     remember: bool = False
+    revision: int = 1
     reason: str | None = Field(None, max_length=2000)
 
 
@@ -40,11 +42,21 @@ def card_view(caller: Caller, approval: Approval) -> Json:
     """What the macro ``approval_card`` takes: the approval, and what this actor may do to it."""
     pending = approval.status == "pending"
     return approval_view(approval) | {
-        "revision": approval.status,  # Nothing else on a card changes unless this does.
+        "version": card_version(approval),
         "mine": approval.scope == caller.actor.scope,
         "decidable": pending and decisions.may_decide(caller.runtime, caller.actor, approval),
         "settled": approval.status not in UNSETTLED,
     }
+
+
+def card_version(approval: Approval) -> str:
+    """A page draws a card again only when this changes."""
+    return f"{approval.status}-{approval.revision}"
+
+
+def current_card(caller: Caller, approval: Approval) -> Json:
+    """For a card that is about to appear, with its preview worked out again."""
+    return card_view(caller, revisions.current(caller.runtime, approval))
 
 
 def render_card(caller: Caller, approval: Approval, **options: Any) -> Markup:
@@ -69,19 +81,22 @@ def _decide(caller: Caller, id: str, form: CardForm, *, approve: bool) -> Respon
     try:
         decision: Json = {"reason": form.reason}
         if approve:
-            decision = {"arguments": _edited(seen, form.values), "remember": form.remember}
+            decision = {"remember": form.remember, "revision": form.revision}
+            decision["arguments"] = _edited(seen, form)
         decisions.decide(runtime, actor, id, approve=approve, via="page", **decision)
     except Refusal as refusal:
         if refusal.status not in (409, 410):
             raise
         # The card on the screen is out of date, so the refusal brings the current one.
-        card = render_card(caller, decisions.visible(runtime, actor, id), problem=refusal.message)
+        problem = _CHANGED if refusal.code == "changed" else refusal.message
+        card = render_card(caller, decisions.visible(runtime, actor, id), problem=problem)
         return html_response(card, refusal.status)
     return html_response(render_card(caller, decisions.visible(runtime, actor, id)))
 
 
-def _edited(approval: Approval, values: list[str] | None) -> Json | None:
-    if values is None or approval.status != "pending":
+def _edited(approval: Approval, form: CardForm) -> Json | None:
+    values = form.values
+    if values is None or (approval.status, approval.revision) != ("pending", form.revision):
         return None
     if len(values) != len(approval.arguments):
         raise Refusal(400, "invalid_request", "values: one is needed for each argument.")
@@ -109,7 +124,7 @@ def _decidable(caller: Caller) -> list[Approval]:
 def inbox(caller: Caller) -> Response:
     """The approvals that the actor may decide, oldest first."""
     found = _decidable(caller)
-    cards = [card_view(caller, each) for each in found[:INBOX_SIZE]]
+    cards = [current_card(caller, each) for each in found[:INBOX_SIZE]]
     return page(caller, "inbox.html", cards=cards, more=len(found) > INBOX_SIZE)
 
 
@@ -120,16 +135,16 @@ def inbox_changes(caller: Caller) -> Response:
     shown = dict(mark.partition(".")[::2] for mark in marks)
     pending = {each.id: each for each in _decidable(caller)}
     changed, gone = [], []
-    for id, status in shown.items():
+    for id, version in shown.items():
         try:
             approval = pending.get(id) or decisions.visible(caller.runtime, caller.actor, id)
         except Refusal:
             gone.append(id)
             continue
-        if approval.status != status:
+        if card_version(approval) != version:
             changed.append(card_view(caller, approval))
     new = [each for each in pending.values() if each.id not in shown]
     room = INBOX_SIZE - len(shown)
-    added = [card_view(caller, each) for each in new[:room]]
+    added = [current_card(caller, each) for each in new[:room]]
     changes = {"changed": changed, "gone": gone, "added": added, "more": len(new) > room}
     return html_response(render("inbox_changes.html", **changes))

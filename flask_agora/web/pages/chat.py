@@ -9,6 +9,7 @@ from flask_agora.messages import Json
 from flask_agora.records import Thread
 from flask_agora.runs import sending, threads
 from flask_agora.runs.follow import ThreadFollower
+from flask_agora.runs.governance import revisions
 from flask_agora.runs.money import quota
 from flask_agora.web.bodies import Body
 from flask_agora.web.chat import Send, submit
@@ -52,6 +53,8 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
     if query.resume and threads.find(runtime, actor, query.resume):
         id = query.resume
     transcript = Transcript.read(caller, id, query.messages) if id else None
+    if transcript:
+        transcript.approvals = [revisions.current(runtime, each) for each in transcript.approvals]
     thread = transcript.thread if transcript else None
     agent = (
         _agent_of(caller, thread) if thread else sending.choose_agent(runtime, actor, query.agent)

@@ -13,7 +13,7 @@ from flask_agora.messages import Json, encode
 from flask_agora.records import Thread
 from flask_agora.runs import threads
 from flask_agora.runs.follow import RunFollower
-from flask_agora.runs.governance import decisions
+from flask_agora.runs.governance import decisions, revisions
 from flask_agora.runs.views import approval_view, interrupts, message_views
 from flask_agora.store import rows
 from flask_agora.web.bodies import Body, validated
@@ -41,6 +41,7 @@ class Pressed(Body):
     """The context of one of our own buttons."""
 
     interrupt_id: str = Field(max_length=200)
+    revision: int = 1
     answers: Json = Field(default_factory=dict)
 
 
@@ -67,7 +68,7 @@ def a2ui_thread(caller: Caller, id: str) -> Response:
     projection = Projection(caller.runtime)
     messages = threads.detail(caller.runtime, thread)["messages"]
     lines = [line for message in messages for line in projection.message(message)]
-    for card in _open_cards(caller, thread).values():
+    for card in _open_cards(caller, thread, refresh=True).values():
         lines += projection.form(card) if "questions" in card else projection.approval(card)
     return _whole(lines)
 
@@ -86,8 +87,16 @@ def _press(caller: Caller, name: str, pressed: Pressed) -> Response:
         answers = surfaces.answers_of(card, pressed.answers) if name == "agora.answer" else None
         applied = resuming.answer(caller, id, answers)
     else:
-        verdict = resuming.Verdict(approved=name == "agora.approve")
-        applied = resuming.decide(caller, id, verdict, "a2ui")
+        verdict = resuming.Verdict(approved=name == "agora.approve", revision=pressed.revision)
+        try:
+            applied = resuming.decide(caller, id, verdict, "a2ui")
+        except Refusal as refusal:
+            if refusal.code != "changed":
+                raise
+            # A client of A2UI can draw only surfaces, so it is given the new card.
+            projection = before.projection
+            new_card = projection.approval(refusal.details["approval"])
+            return _whole([*projection.close_cards([id]), *new_card])
     if not applied:
         raise Refusal(409, "not_pending", "That is no longer open.")
     if thread and thread.active_run_id and card.get("mode") != "independent":
@@ -120,7 +129,7 @@ class _Before:
         return response
 
 
-def _open_cards(caller: Caller, thread: Thread | None) -> dict[str, Json]:
+def _open_cards(caller: Caller, thread: Thread | None, *, refresh: bool = False) -> dict[str, Json]:
     """The thread's pending approvals and questions, by id."""
     if thread is None:
         return {}
@@ -131,6 +140,8 @@ def _open_cards(caller: Caller, thread: Thread | None) -> dict[str, Json]:
         )
         waits = list(interrupts(connection, thread.active_run_id)) if thread.active_run_id else []
     cards = {wait["id"]: wait["metadata"] for wait in waits}
+    if refresh:
+        pending = [revisions.current(caller.runtime, approval) for approval in pending]
     return cards | {approval.id: approval_view(approval) for approval in pending}
 
 

@@ -1,11 +1,11 @@
 """How a protocol's client answers what a run waits for, and then follows the run again."""
 
 import sqlalchemy as sa
-from pydantic import AliasChoices, ConfigDict, Field, StrictBool
+from pydantic import AliasChoices, ConfigDict, Field, StrictBool, StrictInt
 
 from flask_agora.errors import Refusal, not_found
 from flask_agora.features import questions
-from flask_agora.host import release_connection
+from flask_agora.host_writes import release_connection
 from flask_agora.messages import Json, Message
 from flask_agora.records import Approval, Run, Thread
 from flask_agora.runs.follow import RunFollower
@@ -28,6 +28,7 @@ class Verdict(Body):
         default=None, validation_alias=AliasChoices("editedArgs", "arguments")
     )
     remember: StrictBool = False
+    revision: StrictInt = 1
     reason: str | None = Field(default=None, max_length=2000)
 
 
@@ -51,7 +52,7 @@ def decide(caller: Caller, id: str, verdict: Verdict, via: str) -> bool:
     if _repeats(caller, decisions.visible(caller.runtime, caller.actor, id), verdict):
         return False
     if verdict.approved:
-        details: Json = {"arguments": verdict.arguments, "remember": verdict.remember}
+        details: Json = verdict.model_dump(include={"arguments", "remember", "revision"})
     else:
         details = {"reason": verdict.reason}
     decisions.decide(caller.runtime, caller.actor, id, approve=verdict.approved, via=via, **details)

@@ -87,11 +87,18 @@ def _pairs(values: Json) -> list[Json]:
     return [text(f"{name}: {_plain(value)}") for name, value in values.items()]
 
 
+def _lines(shown: Json | str | None) -> list[Json]:
+    return [text(shown)] if isinstance(shown, str) else _pairs(shown or {})
+
+
 def of_approval(approval: Json) -> Json:
-    preview = approval["details"].get("preview", {})
-    lines = [text(preview)] if isinstance(preview, str) else _pairs(preview)
+    details = approval["details"]
+    lines = [*_lines(details.get("preview")), *_lines(details.get("notes"))]
     lines += _pairs(approval["arguments"])
-    context, approver = {"interruptId": approval["id"]}, approval["approver"]
+    if (previous := details.get("previous")) and previous["preview"] != details.get("preview"):
+        lines += [text("This has changed. Before:", "caption"), *_lines(previous["preview"])]
+    context = {"interruptId": approval["id"], "revision": approval["revision"]}
+    approver = approval["approver"]
     if approver == REQUESTER:
         last = row(
             _button("Approve", "approve", context, "primary"), _button("Reject", "reject", context)

@@ -44,5 +44,6 @@ def upgrade(op: Operations) -> None:
         mysql_charset="utf8mb4",
         mariadb_charset="utf8mb4",
     )
-    for item in (receipts, *receipts.indexes):
-        item.create(connection, checkfirst=True)
+    receipts.create(connection, checkfirst=True)
+    for index in receipts.indexes:
+        index.create(connection, checkfirst=True)

@@ -1,0 +1,129 @@
+"""Carries a change to the arguments that a card shows back to the arguments as they were given.
+
+The shown form cannot be validated again: it has defaults filled in, secrets masked and validators
+applied. So an edit changes only what differs, and the rest stays as the model gave it.
+"""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel
+from pydantic.fields import FieldInfo
+
+_DECIMAL = re.compile(r"-?\d+\.\d+")
+_MASK = "*" * 10
+"""How pydantic shows a secret."""
+
+
+def amend(given: Any, value: Any, before: Any, after: Any) -> Any:
+    """Change ``given``, which validates to ``value`` and shows as ``before``, to show ``after``."""
+    if _same(before, after):
+        return given
+    if isinstance(before, dict) and isinstance(after, dict) and isinstance(given, dict | None):
+        return _amend_object(dict(given or {}), value, before, after)
+    if all(isinstance(each, list) for each in (given, before, after)):
+        in_step = isinstance(value, list | tuple) and len(given) == len(value) == len(before)
+        return _amend_list(given, value, before, after) if in_step else after
+    return after
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Python has ``1 == True``, and JSON does not."""
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+def _amend_object(given: dict[str, Any], value: Any, before: Any, after: Any) -> Any:
+    members = {shown: (names, inner) for shown, names, inner in members_of(value)}
+    for key in [*after, *(before.keys() - after.keys())]:
+        names, inner = members.get(key, ([key], None))
+        name = next((name for name in names if name in given), names[0])
+        if key not in after:
+            given.pop(name, None)
+        elif key not in before:
+            given[name] = after[key]
+        elif not _same(before[key], after[key]):
+            # A default was never given, so all of it is needed beside the change.
+            given[name] = amend(given.get(name, before[key]), inner, before[key], after[key])
+    return given
+
+
+def _amend_list(given: list[Any], values: Any, before: list[Any], after: list[Any]) -> list[Any]:
+    if len(before) == len(after):
+        # Unless items have only moved, each is an edit of the one in its place.
+        moved = any(new != old and new in before for old, new in zip(before, after, strict=True))
+        if not moved:
+            return list(map(amend, given, values, before, after))
+    unused: dict[str, list[Any]] = {}
+    for shown, item in zip(before, given, strict=True):
+        unused.setdefault(repr(shown), []).append(item)
+    return [kept.pop(0) if (kept := unused.get(repr(new))) else new for new in after]
+
+
+def ignored(before: Any, typed: Any, shown: Any) -> bool:
+    """Whether a value that somebody changed to ``typed`` shows as ``before`` all the same."""
+    if all(isinstance(each, dict) for each in (before, typed, shown)):
+        keys = before.keys() & typed.keys() & shown.keys()
+        return any(ignored(before[key], typed[key], shown[key]) for key in keys)
+    lists = [each for each in (before, typed, shown) if isinstance(each, list)]
+    if len(lists) == 3 and len(before) == len(typed) == len(shown):
+        reordered = sorted(map(repr, before)) == sorted(map(repr, typed))
+        return not reordered and any(map(ignored, before, typed, shown))
+    one, other = (plain(str(each).strip().casefold()) for each in (typed, before))
+    return bool(shown == before != _MASK and one != other)
+
+
+def plain(value: Any) -> Any:
+    """For comparing: ``"40.00"`` as ``"40"``."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    is_decimal = isinstance(value, str) and _DECIMAL.fullmatch(value)
+    return value.rstrip("0").rstrip(".") if is_decimal else value
+
+
+def members_of(value: Any) -> Iterator[tuple[str, list[str], Any]]:
+    """Each member's key as it is shown, the keys under which it may be given, and its value."""
+    if isinstance(value, dict):
+        yield from ((key, [key], item) for key, item in value.items() if isinstance(key, str))
+    elif fields := getattr(type(value), "__pydantic_fields__", None):
+        for name, field in fields.items():
+            shown = field.serialization_alias or name
+            yield shown, _input_names(name, field), getattr(value, name, None)
+    elif dataclasses.is_dataclass(value):
+        yield from ((f.name, [f.name], getattr(value, f.name)) for f in dataclasses.fields(value))
+
+
+def _input_names(name: str, field: FieldInfo) -> list[str]:
+    alias = field.validation_alias
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return [*(choice for choice in choices if isinstance(choice, str)), name]
+
+
+def sort_sets(value: Any, shown: Any) -> None:
+    """Order the lists that stand for sets, which each process would order in its own way."""
+    if isinstance(shown, list) and isinstance(value, set | frozenset):
+        shown.sort(key=repr)
+    elif isinstance(shown, list) and isinstance(value, list | tuple):
+        for item, shown_item in zip(value, shown, strict=False):
+            sort_sets(item, shown_item)
+    elif isinstance(shown, dict):
+        for key, _, inner in members_of(value):
+            sort_sets(inner, shown.get(key))
+
+
+def copy_fields_set(source: Any, target: Any) -> None:
+    """Leave unset in ``target`` the defaults that are unset in ``source``, for ``exclude_unset``."""
+    if isinstance(source, BaseModel) and isinstance(target, BaseModel):
+        for name in target.model_fields_set - source.model_fields_set:
+            field = type(target).model_fields.get(name)
+            is_drawn = field and field.default_factory not in (None, list, dict, set)
+            if is_drawn or getattr(source, name, None) == getattr(target, name):
+                target.model_fields_set.discard(name)
+    if isinstance(source, list | tuple) and isinstance(target, list | tuple):
+        for pair in zip(source, target, strict=False):
+            copy_fields_set(*pair)
+    for (*_, one), (*_, other) in zip(members_of(source), members_of(target), strict=False):
+        copy_fields_set(one, other)
