@@ -13,8 +13,8 @@ from flask_agora.messages import Json, encode
 from flask_agora.runs.follow import Follower
 from flask_agora.store.database import UNAVAILABLE
 from flask_agora.web.pages.drafts import Drafts
-from flask_agora.web.pages.rendering import locale, speaking
 from flask_agora.web.pages.transcript import Item, Transcript, revision_of
+from flask_agora.web.pages.translation import locale, speaking
 from flask_agora.web.responses import HEARTBEAT
 from flask_agora.web.routing import Caller
 

@@ -1,8 +1,6 @@
 """Templates, their translation, and the headers of every page."""
 
 import re
-from contextlib import AbstractContextManager, nullcontext
-from importlib import import_module
 from typing import Any
 
 from flask import Response, current_app, request, url_for
@@ -14,6 +12,7 @@ from flask_agora.errors import Refusal
 from flask_agora.messages import Json
 from flask_agora.runs.runtime import get_runtime
 from flask_agora.web.pages.markdown import render_markdown
+from flask_agora.web.pages.translation import locale, translate
 from flask_agora.web.responses import refusal_response
 from flask_agora.web.routing import Caller
 
@@ -29,28 +28,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-
-
-def _babel() -> Any:
-    return import_module("flask_babel") if "babel" in current_app.extensions else None
-
-
-def translate(text: str, **values: object) -> str:
-    """Through the host's Flask-Babel, if it has one. The result is text, and is escaped."""
-    if babel := _babel():
-        text = babel.gettext(text)
-    return text % values if values else text
-
-
-def locale() -> str:
-    babel = _babel()
-    return str((babel and babel.get_locale()) or "en")
-
-
-def speaking(name: str) -> AbstractContextManager[Any]:
-    """Translate into this `locale`, for a stream that has outlived its request."""
-    babel = _babel()
-    return babel.force_locale(name) if babel else nullcontext()
 
 
 def as_text(value: Any) -> str:
