@@ -75,6 +75,11 @@ class Actor:
         put(self, "tenant", None if tenant in (None, "") else scope_text(tenant, "A tenant"))
         put(self, "attributes", ImmutableDict(attributes or {}))
 
+    @property
+    def owner(self) -> str:
+        """The id on this actor's rows. It is `id`, unless that is a login that has changed."""
+        return self.id
+
     def __hash__(self) -> int:
         return hash((self.id, self.tenant))
 
@@ -85,8 +90,27 @@ class Actor:
 
     @property
     def scope(self) -> Scope:
-        return {"tenant": self.tenant or "", "owner": self.id}
+        return {"tenant": self.tenant or "", "owner": self.owner}
 
     def has_any(self, roles: Iterable[str]) -> bool:
         """Whether the actor holds at least one of these roles."""
         return any(role in self.roles for role in roles)
+
+
+class _RenamedActor(Actor):
+    """One whose id is a login that has changed since their first rows were stored."""
+
+    _owner: str | None = None
+
+    @property
+    def owner(self) -> str:
+        return self._owner or self.id
+
+
+def stored_under(actor: Actor, owner: str) -> Actor:
+    """The same actor, whose rows have this owner."""
+    if owner == actor.owner:
+        return actor
+    renamed = _RenamedActor(actor.id, actor.name, actor.roles, actor.tenant, actor.attributes)
+    object.__setattr__(renamed, "_owner", owner)
+    return renamed

@@ -18,7 +18,7 @@ _MASK = "*" * 10
 
 
 def amend(given: Any, value: Any, before: Any, after: Any) -> Any:
-    """Change ``given``, which validates to ``value`` and shows as ``before``, to show ``after``."""
+    """Change ``given``, which makes ``value`` and shows as ``before``, to show as ``after``."""
     if _same(before, after):
         return given
     if isinstance(before, dict) and isinstance(after, dict) and isinstance(given, dict | None):
@@ -115,7 +115,7 @@ def sort_sets(value: Any, shown: Any) -> None:
 
 
 def copy_fields_set(source: Any, target: Any) -> None:
-    """Leave unset in ``target`` the defaults that are unset in ``source``, for ``exclude_unset``."""
+    """Leave unset the defaults that are unset in ``source``, for ``exclude_unset``."""
     if isinstance(source, BaseModel) and isinstance(target, BaseModel):
         for name in target.model_fields_set - source.model_fields_set:
             field = type(target).model_fields.get(name)

@@ -43,6 +43,13 @@ class Refusal(AgoraError):
         self.details = details or {}
 
 
+class Disowned(Refusal):
+    """Refuses a user who is signed in, but is not active or has no actor."""
+
+    def __init__(self) -> None:
+        super().__init__(401, "unauthenticated", "Your account has no access to the assistant.")
+
+
 class RunFailure(AgoraError):
     """Ends a run as ``failed``. Its code and message are safe to show a client."""
 

@@ -1,6 +1,7 @@
 """The extension: ``Agora(app)``."""
 
 import json
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -23,7 +24,7 @@ from flask_agora.features.retrieval.documents import Documents
 from flask_agora.installation import Installation
 from flask_agora.messages import Json
 from flask_agora.result import Result, View
-from flask_agora.runs import sending, stopping, threads
+from flask_agora.runs import given_actors, sending, stopping, threads
 from flask_agora.runs.follow import RunFollower
 from flask_agora.runs.governance import decisions, pauses
 from flask_agora.runs.runtime import Runtime, get_runtime
@@ -86,7 +87,7 @@ class Agora(Decorators):
         from flask_agora.features.memory.store import Memories
 
         with self._runtime() as runtime:
-            return Memories(runtime)
+            return Memories(runtime, lambda actor: _resolved(runtime, actor))
 
     def ask(
         self, text: str, *, actor: Actor, output: Any = None, **options: Unpack[SendOptions]
@@ -113,7 +114,7 @@ class Agora(Decorators):
     def follow(self, id: str, *, actor: Actor) -> Iterator[Event]:
         """The AG-UI events of one of the actor's runs, from its latest start."""
         with self._runtime() as runtime:
-            run = threads.owned_run(runtime, _plain(actor), id)
+            run = threads.owned_run(runtime, _resolved(runtime, actor), id)
         return _events(runtime, RunFollower(runtime, run).attach())
 
     def view(self, view: Callable[..., Any]) -> Callable[..., Any]:
@@ -124,17 +125,18 @@ class Agora(Decorators):
         """Store a file of this actor's. Returns an id for the ``attachments`` of `ask`."""
         with self._runtime() as runtime:
             uploads = runtime.features["attachments"].uploads
-            uploads.admit(_plain(actor))
-            return str(uploads.add(_plain(actor), name, data).id)
+            actor = _resolved(runtime, actor)
+            uploads.admit(actor)
+            return str(uploads.add(actor, name, data).id)
 
     def run(self, id: str, *, actor: Actor) -> Result:
         """One of the actor's runs, as it stands now."""
         with self._runtime() as runtime:
-            return Result.of(threads.run_result(runtime, _plain(actor), id))
+            return Result.of(threads.run_result(runtime, _resolved(runtime, actor), id))
 
     def cancel(self, id: str, *, actor: Actor) -> Result:
         with self._working() as runtime:
-            stopping.cancel(runtime, threads.owned_run(runtime, _plain(actor), id))
+            stopping.cancel(runtime, threads.owned_run(runtime, _resolved(runtime, actor), id))
         return self.run(id, actor=actor)
 
     def approve(
@@ -157,7 +159,7 @@ class Agora(Decorators):
     def answer(self, id: str, answers: Json | None, *, actor: Actor) -> View:
         """Answer one of the actor's open questions; ``None`` skips it."""
         with self._working() as runtime:
-            return View(questions.answer(runtime, _plain(actor), id, answers))
+            return View(questions.answer(runtime, _acting(runtime, actor), id, answers))
 
     def pause(
         self,
@@ -191,7 +193,10 @@ class Agora(Decorators):
         from flask_agora.features.data_rights import export, holdings
 
         with self._runtime() as runtime:
-            return export.export(runtime, holdings.Subject.of(actor, tenant), dry_run=dry_run)
+            rows = export.export(runtime, holdings.Subject.of(actor, tenant), dry_run=dry_run)
+        if rows is None:
+            warnings.warn(holdings.NOTHING_STORED, stacklevel=2)
+        return rows or iter(())
 
     def erase(
         self,
@@ -206,7 +211,10 @@ class Agora(Decorators):
 
         subject = holdings.Subject.of(actor, tenant)
         with self._working() as runtime:
-            return erasure.erase(runtime, subject, stop=stop, dry_run=dry_run)
+            report = erasure.erase(runtime, subject, stop=stop, dry_run=dry_run)
+        if not report.matched:
+            warnings.warn(holdings.NOTHING_STORED, stacklevel=2)
+        return report
 
     def prune(
         self,
@@ -223,13 +231,14 @@ class Agora(Decorators):
         if actor is not None or tenant is not ALL_TENANTS:
             subject = holdings.Subject.of(actor, None if tenant is ALL_TENANTS else tenant)
         with self._runtime() as runtime:
+            subject = subject and holdings.meant_by(runtime, subject)[0]
             return retention.prune(runtime, subject, days, dry_run=dry_run)
 
     def _decide(self, id: str, actor: Actor, **decision: Any) -> View:
         with self._working() as runtime:
-            decisions.decide(runtime, _plain(actor), id, via="python", **decision)
+            decisions.decide(runtime, _acting(runtime, actor), id, via="python", **decision)
         with self._runtime():
-            return View(approval_view(decisions.visible(runtime, _plain(actor), id)))
+            return View(approval_view(decisions.visible(runtime, _resolved(runtime, actor), id)))
 
     @contextmanager
     def _runtime(self) -> Iterator[Runtime]:
@@ -259,7 +268,9 @@ def _send(
     runtime: Runtime, text: str, actor: Actor, options: SendOptions, input: Json
 ) -> sending.Sent:
     refuse_unknown(options, SendOptions)
-    submission = sending.Submission(actor=_plain(actor), text=text, input=input, **options)
+    submission = sending.Submission(
+        actor=_acting(runtime, actor), text=text, input=input, **options
+    )
     return sending.send(runtime, submission)
 
 
@@ -274,6 +285,14 @@ def _events(runtime: Runtime, follower: RunFollower) -> Iterator[Event]:
     # Started, so that the follower is closed even if the events are never read.
     next(events)
     return events
+
+
+def _acting(runtime: Runtime, actor: Any) -> Actor:
+    return given_actors.resolve(runtime, _plain(actor), acting=True)
+
+
+def _resolved(runtime: Runtime, actor: Any) -> Actor:
+    return given_actors.resolve(runtime, _plain(actor))
 
 
 def _plain(actor: Any) -> Actor:

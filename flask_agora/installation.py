@@ -1,6 +1,7 @@
 """What ``app.extensions["agora"]`` is: the settings, and the runtime that first use builds."""
 
 import atexit
+import logging
 import os
 import threading
 import weakref
@@ -18,6 +19,8 @@ from flask_agora.store import migrate
 from flask_agora.store.database import Store
 from flask_agora.store.location import find_database
 from flask_agora.tasks import Tasks
+
+log = logging.getLogger(__name__)
 
 _runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
 
@@ -72,7 +75,11 @@ class Installation:
             _forget_another_clients_user()
         if self._serving != os.getpid() and not self.settings.is_eager(self.app):
             self._serving = os.getpid()
-            Tasks().spawn(self._start_sweeping, awaited=False)
+            try:
+                Tasks().spawn(self._start_sweeping, awaited=False)
+            except RuntimeError:
+                self._serving = None
+                log.exception("The sweeper could not be started. The next request tries again.")
 
     def _start_sweeping(self) -> None:
         try:

@@ -17,6 +17,7 @@ from flask_agora.messages import Json
 from flask_agora.records import Run
 from flask_agora.runs import sending, stopping, threads
 from flask_agora.runs.follow import RunFollower
+from flask_agora.runs.given_actors import loader_context
 from flask_agora.runs.governance import decisions, revisions
 from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.runs.views import approval_view
@@ -68,7 +69,7 @@ class Conversation:
 
     def sign_in(self) -> tuple[Actor, Identity]:
         # In a context of its own, so that no connection is held while the person types.
-        with self.runtime.app.app_context():
+        with self.runtime.app.app_context(), loader_context(self.runtime):
             try:
                 found = self.runtime.identities.of_user(self.user_id, self.tenant)
             except (ValueError, DataError) as error:

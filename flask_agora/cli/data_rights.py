@@ -15,7 +15,7 @@ from redis import RedisError
 from flask_agora.actors import Actor
 from flask_agora.features.data_rights import erasure, retention
 from flask_agora.features.data_rights.export import export as export_rows
-from flask_agora.features.data_rights.holdings import Subject
+from flask_agora.features.data_rights.holdings import NOTHING_STORED, Subject, meant_by
 from flask_agora.features.data_rights.removal import Removed
 from flask_agora.messages import encode
 from flask_agora.runs.runtime import get_runtime
@@ -23,6 +23,14 @@ from flask_agora.store.tables.money import budgets
 
 UNFINISHED = 3
 """The exit status of an erasure that must be run again."""
+NO_MATCH = 4
+
+
+class NothingStored(click.ClickException):
+    exit_code = NO_MATCH
+
+    def __init__(self) -> None:
+        super().__init__(NOTHING_STORED)
 
 
 def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,8 +46,11 @@ def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def export(user: str | None, tenant: str | None, dry_run: bool, output: str | None) -> None:
     """Write all that is stored of a user or a tenant, as JSON Lines."""
     subject, counts = _subject(user, tenant), Counter[str]()
+    rows = export_rows(get_runtime(), subject, dry_run=dry_run)
+    if rows is None:
+        raise NothingStored
     with nullcontext() if dry_run else _destination(output) as file:
-        for table, row in export_rows(get_runtime(), subject, dry_run=dry_run):
+        for table, row in rows:
             counts[table] += 1
             if file:
                 file.write(encode({"table": table, "row": row}) + b"\n")
@@ -52,7 +63,7 @@ def export(user: str | None, tenant: str | None, dry_run: bool, output: str | No
 @click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 @_shared_options
 def erase(user: str | None, tenant: str | None, dry_run: bool, stop: bool, yes: bool) -> None:
-    """Erase a user or a tenant for good. Exits with 3 if threads at work were skipped."""
+    """Erase a user or a tenant for good. Exits with 3 if threads were skipped, 4 if no match."""
     subject, runtime = _subject(user, tenant), get_runtime()
     if not (yes or dry_run):
         whom = f"EVERY user and document of tenant {tenant}" if user is None else f"user {user}"
@@ -60,6 +71,8 @@ def erase(user: str | None, tenant: str | None, dry_run: bool, stop: bool, yes: 
         click.confirm(f"Erase {whom}{within}? It cannot be undone.", abort=True)
     with _needing_redis(), runtime.tasks.settled():
         report = erasure.erase(runtime, subject, stop=stop, dry_run=dry_run)
+    if not report.matched:
+        raise NothingStored
     _print(report, dry_run)
     if report.skipped and not dry_run:
         click.echo("Run this again once they are done" + ("." if stop else ", or with --stop."))
@@ -76,6 +89,7 @@ def erase(user: str | None, tenant: str | None, dry_run: bool, stop: bool, yes: 
 def prune(user: str | None, tenant: str | None, dry_run: bool, days: int | None) -> None:
     """Remove deleted threads, and those that are past their retention."""
     subject = None if user is None and tenant is None else _subject(user, tenant)
+    subject = subject and meant_by(get_runtime(), subject)[0]
     with _needing_redis():
         _print(retention.prune(get_runtime(), subject, days, dry_run=dry_run), dry_run)
 

@@ -12,11 +12,13 @@ from flask_agora.declarations import Declarations
 from flask_agora.errors import ConfigurationError, not_found
 from flask_agora.hooks import FEATURE_HOOKS, HOST_HOOKS, Hook, Hooks, hooks_of
 from flask_agora.identity import Identities
+from flask_agora.identity.owners import Owners
 from flask_agora.messages import new_id
 from flask_agora.providers.base import Provider
 from flask_agora.records import Approval, Call, Run, Thread
 from flask_agora.runs import loop, sweeper
 from flask_agora.runs.active import ActiveRun, as_host
+from flask_agora.runs.given_actors import EarlierLogins
 from flask_agora.runs.governance import actions
 from flask_agora.runs.governance.pauses import Switches
 from flask_agora.runs.governance.text_decisions import TextDecisions
@@ -28,6 +30,7 @@ from flask_agora.runs.money.quota import Upkeep
 from flask_agora.runs.results import Paging
 from flask_agora.store import rows
 from flask_agora.store.database import Store
+from flask_agora.store.logins import Logins
 from flask_agora.store.transcripts import Transcripts
 from flask_agora.streams import redis_log
 from flask_agora.streams.hub import Hub
@@ -49,7 +52,7 @@ class Runtime:
     ) -> None:
         self.app, self.settings, self.declarations, self.store = app, settings, declarations, store
         self.id, self.pid = new_id(), os.getpid()
-        self.identities = Identities(app, declarations)
+        self.identities = Identities(app, declarations, Owners(app, Logins(store)))
         self.redis: Any = redis_log.connect(settings.redis_url) if settings.redis_url else None
         self.hub = Hub(SqlLog(store) if self.redis is None else redis_log.RedisLog(self.redis))
         self.transcripts = Transcripts(store)
@@ -65,6 +68,7 @@ class Runtime:
             "pauses": Switches(self),
             "text_decisions": TextDecisions(self),
             "budgets": Upkeep(self),
+            "logins": EarlierLogins(self),
         }
         self.model_override: Provider | None = None
         self.overheads: dict[str, int] = {}

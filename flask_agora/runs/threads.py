@@ -28,7 +28,7 @@ _t, _r, _m = rows.threads.c, rows.runs.c, messages.c
 
 def scoped_key(actor: Actor, key: str) -> str:
     """A key that a client chose, as one that no other owner's can equal."""
-    return hashlib.sha256(ascii((actor.tenant, actor.id, key)).encode()).hexdigest()[:32]
+    return hashlib.sha256(ascii((actor.tenant, actor.owner, key)).encode()).hexdigest()[:32]
 
 
 def text_digest(runtime: Runtime, actor: Actor, text: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from flask import Blueprint, Flask, Response, request
+from flask import Blueprint, Flask, Response, current_app, request
 from werkzeug.exceptions import MethodNotAllowed, NotFound
 
 from flask_agora.config import Settings
@@ -72,8 +72,8 @@ def register(
     @blueprint.url_value_preprocessor
     def leave_csrf_to_us(*_: Any) -> None:
         # Done here, ahead of before_request, because Flask-WTF may be set up after us.
-        if csrf := app.extensions.get("csrf"):
-            csrf.exempt(blueprint)
+        if exempt := getattr(app.extensions.get("csrf"), "exempt", None):
+            exempt(blueprint)
 
     if settings.url_prefix:
         blueprint.before_app_request(lambda: _no_route(settings.url_prefix))
@@ -83,9 +83,26 @@ def register(
 
 def _no_route(prefix: str) -> Response | None:
     error = request.routing_exception
-    if isinstance(error, NotFound | MethodNotAllowed) and request.path.startswith(f"{prefix}/"):
+    if isinstance(error, NotFound | MethodNotAllowed) and _is_ours(request.path, prefix):
         response = refusal_response(as_refusal(error))
         if isinstance(error, MethodNotAllowed):
             response.allow.update(error.valid_methods or ())
         return response
     return None
+
+
+def _is_ours(path: str, prefix: str) -> bool:
+    """A host may have routes of its own under the prefix. Their errors are the host's to answer."""
+    if not path.startswith(f"{prefix}/"):
+        return False
+    rules = [
+        rule for rule in current_app.url_map.iter_rules() if rule.rule.startswith(f"{prefix}/")
+    ]
+    if all(rule.endpoint.startswith("agora.") for rule in rules):
+        return True
+
+    def section(of: str) -> str:
+        return of.removeprefix(f"{prefix}/").partition("/")[0]
+
+    beside = [rule for rule in rules if section(rule.rule) == section(path)]
+    return bool(beside) and all(rule.endpoint.startswith("agora.") for rule in beside)

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from flask import Response, after_this_request, current_app, request
+from flask_login import current_user
 from werkzeug.exceptions import HTTPException
 
 from flask_agora.actors import ANONYMOUS_PREFIX, Actor
 from flask_agora.config import Settings
-from flask_agora.errors import ConfigurationError, Refusal, not_found, signed_out
+from flask_agora.errors import ConfigurationError, Disowned, Refusal, not_found, signed_out
 from flask_agora.host_writes import release_connection
 from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.store.database import UNAVAILABLE
@@ -134,8 +135,15 @@ def as_refusal(error: Exception) -> Refusal:
 
 
 def _refuse(route: Route, refusal: Refusal) -> Any:
-    manager = getattr(current_app, "login_manager", None)
-    has_login = manager and (manager.login_view or manager.unauthorized_callback)
-    if refusal.status == 401 and route.page and manager and has_login:
-        return manager.unauthorized()
+    if refusal.status == 401 and route.page and _signing_in_would_help(refusal):
+        return current_app.login_manager.unauthorized()  # type: ignore[attr-defined]
     return route.refuse(refusal) if route.refuse else refusal_response(refusal)
+
+
+def _signing_in_would_help(refusal: Refusal) -> bool:
+    """A login view sends somebody who is signed in straight back, and so round for ever."""
+    manager = getattr(current_app, "login_manager", None)
+    if not (manager and (manager.login_view or manager.unauthorized_callback)):
+        return False
+    can_load = manager.user_callback or manager.request_callback
+    return not (isinstance(refusal, Disowned) or (can_load and current_user.is_authenticated))

@@ -24,7 +24,22 @@ ERASED = "(erased)"
 
 
 def erase(runtime: Runtime, subject: Subject, *, stop: bool, dry_run: bool) -> Removed:
-    removal, theirs = Removal(runtime, dry_run=dry_run), subject.owns(core.threads)
+    removal, subjects = Removal(runtime, dry_run=dry_run), holdings.meant_by(runtime, subject)
+    for each in subjects:
+        _erase_rows(removal, each, stop=stop)
+    # Last, and only when done: an erasure that is run again finds a deleted user's rows by these.
+    if not removal.skipped:
+        for each in subjects:
+            removal.delete(core.logins, each.owns(core.logins))
+    report = removal.report()
+    if not dry_run:
+        _conclude(runtime, subject, report)
+    return report
+
+
+def _erase_rows(removal: Removal, subject: Subject, *, stop: bool) -> None:
+    runtime, dry_run, theirs = removal.runtime, removal.dry_run, subject.owns(core.threads)
+    skipped_before = list(removal.skipped)
     files = removal.count(attachments, subject.owns(attachments))
     if stop and not dry_run:
         _stop_work(runtime, subject)
@@ -34,18 +49,15 @@ def erase(runtime: Runtime, subject: Subject, *, stop: bool, dry_run: bool) -> R
     if dry_run:
         kept = sa.select(attachment_uses.c.attachment_id)
         kept = kept.where(attachment_uses.c.thread_id.in_(removal.skipped))
-        removal.deleted["attachments"] = files - removal.count(
-            attachments, attachments.c.id.in_(kept)
-        )
-        return removal.report()
+        left = subject.owns(attachments) & attachments.c.id.in_(kept)
+        removal.deleted["attachments"] += files - removal.count(attachments, left)
+        return
     for hook in runtime.hooks["erase"]:
         hook(subject.scope, None)
-    removal.deleted["attachments"] = files - removal.count(attachments, subject.owns(attachments))
+    removal.deleted["attachments"] += files - removal.count(attachments, subject.owns(attachments))
     # With any that were begun meanwhile.
-    removal.skipped = [row.id for row in holdings.root_threads(runtime.store, theirs)]
-    report = removal.report()
-    _conclude(runtime, subject, report)
-    return report
+    remaining = holdings.root_threads(runtime.store, theirs)
+    removal.skipped = skipped_before + [row.id for row in remaining]
 
 
 def _stop_work(runtime: Runtime, subject: Subject) -> None:
@@ -95,7 +107,8 @@ def _delete_the_rest(removal: Removal, subject: Subject) -> None:
     # A document that is being indexed lands only while its row in `ingests` is there, and those
     # who write documents take turns on the row in `corpora`.
     for table in sorted(rest, key=lambda table: (table is not ingests, table is corpora)):
-        if table not in (ledger, pauses, attachments):  # Attachments go with their files.
+        # Attachments go with their files.
+        if table not in (ledger, pauses, attachments, core.logins):
             removal.delete(table, rest[table])
 
 

@@ -17,13 +17,29 @@ from flask_agora.store.tables.base import Timestamp
 _DERIVED = (core.events, knowledge.corpora, knowledge.terms, knowledge.document_tags)
 
 
-def export(runtime: Runtime, subject: Subject, *, dry_run: bool) -> Iterator[tuple[str, Json]]:
-    """Yields each row with the name of its table. Only a dry run stays out of the audit log."""
+def export(
+    runtime: Runtime, subject: Subject, *, dry_run: bool
+) -> Iterator[tuple[str, Json]] | None:
+    """Each row with the name of its table, or ``None`` if there is none."""
+    subjects = holdings.meant_by(runtime, subject)
+    held = [each for each in subjects if next(_held(runtime, each), None)]
+    return _audited(runtime, held, dry_run=dry_run) if held else None
+
+
+def _audited(
+    runtime: Runtime, subjects: list[Subject], *, dry_run: bool
+) -> Iterator[tuple[str, Json]]:
+    """Only a dry run stays out of the audit log."""
+    for subject in subjects:
+        if not dry_run:
+            with runtime.store.write() as connection:
+                facts = {"of": "tenant" if subject.owner is None else "user"}
+                audit.record(connection, "data.exported", **subject.scope, facts=facts)
+        yield from _held(runtime, subject)
+
+
+def _held(runtime: Runtime, subject: Subject) -> Iterator[tuple[str, Json]]:
     store = runtime.store
-    if not dry_run:
-        with store.write() as connection:
-            facts = {"of": "tenant" if subject.owner is None else "user"}
-            audit.record(connection, "data.exported", **subject.scope, facts=facts)
     roots = [row.id for row in holdings.root_threads(store, subject.owns(core.threads))]
     for batch in holdings.batches(roots):
         with store.read() as connection:

@@ -8,12 +8,18 @@ import sqlalchemy as sa
 
 from flask_agora.actors import Actor, AllTenants, scope_text
 from flask_agora.messages import Json
+from flask_agora.runs.given_actors import loader_context
+from flask_agora.runs.runtime import Runtime
 from flask_agora.store.database import Store
 from flask_agora.store.tables import metadata
 from flask_agora.store.tables.core import calls, runs, threads
 
 THREADS_A_BATCH = 100
 ROWS_A_BATCH = 500
+NOTHING_STORED = (
+    "Nothing is stored of that user or tenant. Check the id and the tenant, unless it has been "
+    "erased already."
+)
 
 Condition = sa.ColumnElement[bool]
 
@@ -45,6 +51,15 @@ class Subject:
     def owns(self, table: sa.Table) -> Condition:
         in_tenant = table.c.tenant == self.tenant
         return in_tenant if self.owner is None else in_tenant & (table.c.owner == self.owner)
+
+
+def meant_by(runtime: Runtime, subject: Subject) -> list[Subject]:
+    """A user's rows may be under an earlier login, and under the id that they were named by."""
+    if subject.owner is None:
+        return [subject]
+    with loader_context(runtime):
+        owners = runtime.identities.owners.named_by(subject.tenant, subject.owner)
+    return [Subject(subject.tenant, owner) for owner in owners]
 
 
 def name_of(table: sa.Table) -> str:

@@ -40,6 +40,11 @@ class Removed:
     skipped: list[str]
     """The ids of threads that were left because they are at work."""
 
+    @property
+    def matched(self) -> bool:
+        """Whether anything was found."""
+        return bool(self.deleted or self.anonymized or self.skipped)
+
 
 class Removal:
     def __init__(self, runtime: Runtime, *, dry_run: bool) -> None:

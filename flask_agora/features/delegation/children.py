@@ -9,7 +9,7 @@ from flask_agora.runs.change import Change
 from flask_agora.runs.views import approvals_of
 from flask_agora.store import rows
 
-_INHERITED = ("identity", "given", "origin", "page_context")
+_INHERITED = ("identity", "user", "given", "origin", "page_context")
 _RESULT_CHARS = 500
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -62,7 +63,8 @@ def _home(actor: Actor | None, tenant: object) -> Scope:
 class Memories:
     """What ``agora.memories`` is."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, resolve: Callable[[Actor], Actor] = lambda a: a) -> None:
+        self._resolve = resolve
         if runtime.settings.memory is None:
             raise ConfigurationError("Memory is off. Set AGORA_MEMORY = True.")
         self.settings, self._store = runtime.settings.memory, runtime.store
@@ -72,7 +74,9 @@ class Memories:
         if actor.anonymous and not self.settings.anonymous:
             return []
         with self._store.read() as connection:
-            found = map(_memory, connection.execute(_VISIBLE, dict(actor.scope)).all())
+            found = map(
+                _memory, connection.execute(_VISIBLE, dict(self._resolve(actor).scope)).all()
+            )
         return sorted(found, key=lambda m: (not m.pinned, _SCOPES.index(m.scope), m.key))
 
     def set(
@@ -85,14 +89,14 @@ class Memories:
         pinned: bool = False,
     ) -> Memory:
         """State a fact about an actor, a tenant or `ALL_TENANTS`, replacing any with that key."""
-        home = _home(actor, tenant)
+        home = _home(actor and self._resolve(actor), tenant)
         with self._store.write() as connection:
             return self._write(connection, home, _key(key), text, "human", pinned)
 
     def forget(
         self, key: str, *, actor: Actor | None = None, tenant: str | int | AllTenants | None = None
     ) -> None:
-        id = _id(_home(actor, tenant), _key(key))
+        id = _id(_home(actor and self._resolve(actor), tenant), _key(key))
         with self._store.write() as connection:
             if not connection.execute(memories.delete().where(_c.id == id)).rowcount:
                 raise not_found("memory")

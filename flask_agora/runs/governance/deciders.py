@@ -70,7 +70,7 @@ def pending_for(
 ) -> list[Approval]:
     """Those that the actor may decide, oldest first; with ``asked``, also those they asked for."""
     column = rows.approvals.c
-    own = column.owner == actor.id
+    own = column.owner == actor.owner
     if not asked:
         own &= column.approver.contains(json.dumps(REQUESTER), autoescape=True)
     named = [json.dumps(role, ensure_ascii=False) for role in actor.roles]

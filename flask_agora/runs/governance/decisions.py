@@ -62,7 +62,7 @@ def decide(
             if approval.revision != seen.revision:
                 raise revisions.changed(approval)
             approvals.show(approval, seen.details)
-            approval.decided_by, approval.decided_via = actor.id, via
+            approval.decided_by, approval.decided_via = actor.owner, via
             approval.decided_at, approval.reason = tx.now, reason
             approval.details |= details or {}
             if not approve:

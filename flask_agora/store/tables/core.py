@@ -127,3 +127,15 @@ counters = table(
     Column("name", Id, primary_key=True),
     required("value", BigInteger),
 )
+
+# A row for each user whose `get_id()` is not their primary key. See `flask_agora.store.logins`.
+logins = table(
+    "logins",
+    Column("tenant", Name, primary_key=True),
+    Column("owner", Name, primary_key=True),
+    required("model", Name),
+    required("user_id", Name),
+    required("login", LongText),
+    required("traits", JsonText),
+    Index("agora_logins_user", "tenant", "user_id"),
+)

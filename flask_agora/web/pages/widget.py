@@ -1,25 +1,44 @@
 """The chat, embedded in a page of the host."""
 
 import hashlib
+import logging
 from typing import Any
 
-from flask import has_request_context, url_for
+from flask import current_app, has_request_context, url_for
 from markupsafe import Markup
 from pydantic_core import to_json
 
-from flask_agora.runs.runtime import get_runtime
+from flask_agora.errors import Disowned
+from flask_agora.identity.loaders import Loaders
+from flask_agora.identity.savepoints import protected_session
 from flask_agora.web.pages.rendering import render
 
+log = logging.getLogger(__name__)
 
-def agora_widget(*, agent: str | None = None, context: Any = None) -> Markup:
-    """A button that opens the chat. ``context`` goes with each message, as its page context."""
+
+def agora_widget(*arguments: Any, **options: Any) -> Markup:
+    """A button that opens the chat. It never raises, since the page is the host's."""
     if not has_request_context():
         return Markup()
-    runtime = get_runtime()
-    found = runtime.identities.of_request()
-    if found is None and not runtime.settings.anonymous:
+    try:
+        with protected_session(current_app):
+            return _widget(*arguments, **options)
+    except Exception:
+        log.exception("The widget failed, so it is left out of the page.")
         return Markup()
-    scope = found and found[0].scope
+
+
+def _widget(*, agent: str | None = None, context: Any = None) -> Markup:
+    """``context`` goes with each message, as its page context."""
+    # Not through the runtime, which needs our database.
+    installation = current_app.extensions["agora"]
+    try:
+        found = Loaders(installation.app, installation.declarations).of_request()
+    except Disowned:
+        return Markup()
+    if found is None and not installation.settings.anonymous:
+        return Markup()
+    scope = found and found.actor.scope
     return render(
         "widget.html",
         url=url_for("agora.chat_page", agent=agent),

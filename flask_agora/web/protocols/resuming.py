@@ -60,7 +60,7 @@ def decide(caller: Caller, id: str, verdict: Verdict, via: str) -> bool:
 
 
 def _repeats(caller: Caller, approval: Approval, verdict: Verdict) -> bool:
-    if approval.status in ("pending", "cancelled") or approval.decided_by != caller.actor.id:
+    if approval.status in ("pending", "cancelled") or approval.decided_by != caller.actor.owner:
         return False
     if not verdict.approved:
         return approval.status == "rejected"

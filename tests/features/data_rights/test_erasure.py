@@ -90,7 +90,8 @@ def test_nothing_of_an_erased_user_remains_and_all_else_does(
     [entry] = [each for each in host.rows("audit") if each not in facts]
     assert (entry["event"], len(host.rows("audit"))) == ("data.erased", len(facts) + 1)
     assert host.user("admin").get("/dashboard/audit").status_code == 200
-    assert host.agora.erase(actor=actor).deleted == {}
+    with pytest.warns(UserWarning, match="Nothing is stored"):
+        assert host.agora.erase(actor=actor).deleted == {}
     assert host.user("quixotic").chat()["status"] == "completed"
 
 
