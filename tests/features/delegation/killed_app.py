@@ -9,10 +9,11 @@ import json
 import os
 import signal
 import sys
+import threading
 import traceback
 from pathlib import Path
 
-from flask_agora.tasks import Ticker
+from flask_agora import tasks
 from tests.support.host import USERS, Host
 
 CUSTOMER = USERS["customer"]
@@ -67,9 +68,17 @@ def in_a_process(folder, commits):
     os._exit(0)
 
 
+def run_to_its_end(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
 def main(root):
-    # With no timers, the n-th commit is always the same one, and no thread is alive at a fork.
-    Ticker.wake = lambda self: None
+    # The n-th commit must always be the same one, so no timer runs and only one task at a time.
+    # Otherwise an approval wakes both the parent and the child, and their commits race.
+    tasks.Ticker.wake = lambda self: None
+    tasks._start = run_to_its_end
     # Played once here, so that no child pays for imports.
     (root / "warm").mkdir()
     host = make_host(root / "warm")

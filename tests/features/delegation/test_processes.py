@@ -19,7 +19,8 @@ def test_a_delegated_refund_survives_sigkill_after_every_commit(model, tmp_path)
         parent, child = sorted(host.rows("runs"), key=lambda run: run["id"])
         [card] = host.rows("approvals")
         host.close()
-        refunds = (folder / "refunds").read_text().split() if card["status"] != "unknown" else []
+        record = folder / "refunds"
+        refunds = record.read_text().split() if record.exists() else []
         assert (parent["status"], child["status"]) == ("completed", "completed"), folder
         assert parent["text"] == f"triage: {child['text']}"
         assert json.loads(card["details"])["chain"] == ["default", "billing"]
