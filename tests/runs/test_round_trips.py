@@ -23,7 +23,8 @@ ANSWER = [
 def measure(make_host, model, monkeypatch, redis_url):
     """Returns the statements and commands of one turn, after one to warm up. No timer runs."""
     monkeypatch.setattr(Ticker, "wake", lambda self: None)
-    # These two look-ups come by the clock, at most once a second in a process, and not by the turn.
+    # These look-ups come by the clock, at most once a second in a process, and not by the turn.
+    monkeypatch.setattr("flask_agora.runs.money.pricing._STALE_SECONDS", 3600)
     monkeypatch.setattr("flask_agora.runs.governance.pauses.CACHE_SECONDS", 3600)
     monkeypatch.setattr("flask_agora.features.retrieval.plugin.RECHECK_SECONDS", 3600)
     host = make_host(AGORA_QUOTA={"actor": {"day": {"usd": 100}}}, AGORA_REDIS_URL=redis_url)
