@@ -54,6 +54,10 @@ class Declarations:
         self.version = 0
         """Rises with each declaration, so that one made after first use is picked up."""
 
+    @property
+    def has_atomic_actions(self) -> bool:
+        return any(tool.atomic for tool in self.tools.values())
+
     def add_tool(self, tool: Tool) -> None:
         if tool.name in self.tools:
             raise ConfigurationError(f"Two tools are named {tool.name!r}. Give one a name=.")

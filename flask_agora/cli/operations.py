@@ -8,6 +8,7 @@ from sqlalchemy.exc import ProgrammingError
 from flask_agora.cli import cause
 from flask_agora.errors import ConfigurationError
 from flask_agora.runs import sweeper
+from flask_agora.runs.governance import receipts
 from flask_agora.runs.runtime import get_runtime
 from flask_agora.store import migrate
 
@@ -17,10 +18,15 @@ db = AppGroup("db", help="Manage the agora_ tables.")
 @db.command()
 def upgrade() -> None:
     """Create the tables, or bring them up to date."""
-    store = current_app.extensions["agora"].open_store()
+    installation = current_app.extensions["agora"]
+    store = installation.open_store()
     try:
         before = migrate.stored_version(store)
         migrate.ensure_current(store, migrate=True)
+        # The app's own database user may have no right to create it at the first action.
+        default = receipts.binds_of(installation.app).get(None)
+        if default and installation.declarations.has_atomic_actions:
+            receipts.create_table(default)
     except ProgrammingError as error:
         raise click.ClickException(f"The database refused: {cause(error)}") from error
     finally:

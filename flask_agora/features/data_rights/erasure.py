@@ -11,7 +11,7 @@ from flask_agora.features.data_rights.holdings import Subject
 from flask_agora.features.data_rights.removal import Removal, Removed, at_work, let_events_land
 from flask_agora.features.rollups import NOBODY
 from flask_agora.runs import threads
-from flask_agora.runs.governance import audit
+from flask_agora.runs.governance import audit, receipts
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store import rows
 from flask_agora.store.tables import core, governance
@@ -46,6 +46,8 @@ def _erase_rows(removal: Removal, subject: Subject, *, stop: bool) -> None:
     removal.remove_threads(theirs, subject.owner, spared=sa.false())
     _take_names_off(removal, subject)
     _delete_the_rest(removal, subject)
+    if runtime.declarations.has_atomic_actions and not dry_run:
+        receipts.clear_results(runtime.app, runtime.store)
     if dry_run:
         kept = sa.select(attachment_uses.c.attachment_id)
         kept = kept.where(attachment_uses.c.thread_id.in_(removal.skipped))

@@ -26,8 +26,9 @@ _r = receipts.c
 
 
 def binds_of(app: Flask) -> dict[str | None, Bind]:
+    database = app.extensions.get("sqlalchemy")
     with app.app_context():
-        return dict(app.extensions["sqlalchemy"].engines)
+        return dict(database.engines) if database else {}
 
 
 @contextmanager
