@@ -65,7 +65,11 @@ def refundable(number: int, amount: Decimal) -> None:
 
 def order_preview(number: int) -> dict:
     order = own_order(number)
-    return {"Item": order.item, "Paid": f"${dollars(order.total_cents)}"}
+    return {
+        "Item": order.item,
+        "Paid": f"${dollars(order.total_cents)}",
+        "Already refunded": f"${dollars(order.refunded_cents)}",
+    }
 
 
 @agora.action(
@@ -74,6 +78,7 @@ def order_preview(number: int) -> dict:
     check=refundable,
     preview=order_preview,
     replaces=["number"],
+    atomic=True,
 )
 def refund(number: OrderNumber, amount: Amount) -> str:
     """Refund part or all of an order.
@@ -92,7 +97,7 @@ def cancellable(number: int) -> None:
         raise ToolError(f"Order {number} is {status}, so it cannot be cancelled.")
 
 
-@agora.action(roles=["customer"], check=cancellable, preview=order_preview)
+@agora.action(roles=["customer"], check=cancellable, preview=order_preview, atomic=True)
 def cancel_order(number: OrderNumber) -> str:
     """Cancel an order that has not been shipped. The customer is asked to confirm."""
     own_order(number).status = "cancelled"

@@ -1,5 +1,7 @@
 """The shop as it is deployed: two gunicorn workers, Redis, and a bare `rq worker`."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.pages.browsing import assert_accessible, button, say, watch
@@ -44,6 +46,23 @@ def test_a_refund_is_asked_for_approved_paid_once_and_shown(start, redis_url, sq
     expect(outsider.get_by_text("Nothing to decide")).to_be_visible()
 
     sign_in(finance, f"{web.url}/agent/dashboard/approvals", "finance@trailhead.example")
+    card = finance.locator(".approval")
+    expect(card).to_contain_text(re.compile(r"Already refunded\s*\$0.00"))
+
+    # While the card waits, the customer takes a small refund of the same order in another chat.
+    other = customer.context.new_page()
+    other.goto(f"{web.url}/agent/")
+    say(other, "Please refund $5 of order 1003")
+    button(other, "Approve").click()
+    expect(other.locator(".approval .badge")).to_have_text("Done")
+    other.close()
+
+    button(finance, "Approve").click()
+    expect(card).to_contain_text("Your decision was not taken")
+    expect(card).to_contain_text(re.compile(r"Already refunded\s*\$5.00\s*\(was \$0.00\)"))
+    expect(chat.locator(".approval")).to_contain_text("(was $0.00)")
+    assert_accessible(finance)
+    finance.screenshot(path="/tmp/changed.png"); customer.screenshot(path="/tmp/changed2.png")
     button(finance, "Approve").click()
     expect(chat.locator(".approval .badge")).to_have_text("Approved")
 
@@ -54,6 +73,6 @@ def test_a_refund_is_asked_for_approved_paid_once_and_shown(start, redis_url, sq
     wait_until(lambda: "Job OK" in worker.log)
 
     customer.reload()
-    expect(customer.locator("#refunds li")).to_have_text(["$30.00"])
+    expect(customer.locator("#refunds li")).to_have_text(["$5.00", "$30.00"])
     expect(chat.locator(".outcome")).to_have_count(1)
     assert errors == [[], [], []]
