@@ -98,9 +98,11 @@ class Agora(Decorators):
         """
         adapter = None if output is None else TypeAdapter(output)
         with self._working() as runtime:
-            wanted = runtime.features["output"].expect(adapter) if adapter else {}
+            wanted = runtime.features["output"].expect(output, adapter) if adapter else {}
             sent = _send(runtime, text, actor, options, wanted)
         view = sending.outcome(runtime, sent)
+        if adapter and view["status"] in ("queued", "running", "waiting"):
+            runtime.features["output"].keep(adapter)
         if adapter and "output" in view:
             view["output"] = adapter.validate_json(json.dumps(view["output"]))
         return Result.of(view)

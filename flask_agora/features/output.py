@@ -1,8 +1,10 @@
 """Typed results: ``agora.ask(…, output=SomeModel)``."""
 
 import contextlib
-import hashlib
 import json
+import sys
+import weakref
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +21,7 @@ from flask_agora.runs.runtime import Runtime
 from flask_agora.tools import Tool
 
 TOOL = "final_answer"
+_WAITING_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Shape:
 
     wanted: Json
     adapter: TypeAdapter[Any] | None
-    """Absent in a process that took the run over and has never been given the type."""
+    """Absent in a process that took the run over and cannot find the type by its name."""
 
     @property
     def wrapped(self) -> bool:
@@ -56,14 +59,21 @@ class Shape:
 
 class TypedOutput:
     def __init__(self, runtime: Runtime) -> None:
-        self._adapters: dict[str, TypeAdapter[Any]] = {}
+        self._adapters = weakref.WeakValueDictionary[str, TypeAdapter[Any]]()
+        """One for each `ask`, since types with one schema may have different validators."""
+        self._kept: deque[TypeAdapter[Any]] = deque(maxlen=_WAITING_RUNS)
 
-    def expect(self, adapter: TypeAdapter[Any]) -> Json:
-        """What a run that must give this type keeps in its input."""
-        schema = adapter.json_schema()
-        key = hashlib.sha256(json.dumps(schema).encode()).hexdigest()
+    def expect(self, output: Any, adapter: TypeAdapter[Any]) -> Json:
+        """What a run that must give this type keeps in its input. The caller holds the adapter."""
+        key = new_id()
         self._adapters[key] = adapter
-        return {"output": {"key": key, "schema": schema}}
+        name = [getattr(output, "__module__", ""), getattr(output, "__qualname__", "")]
+        found_by = name if _type_named(*name) is output else None
+        return {"output": {"key": key, "schema": adapter.json_schema(), "name": found_by}}
+
+    def keep(self, adapter: TypeAdapter[Any]) -> None:
+        """Hold the adapter of a run that goes on after `ask` has returned."""
+        self._kept.append(adapter)
 
     def tools(self, run: ActiveRun) -> Iterator[Tool]:
         if "output" in run.record.input:
@@ -89,7 +99,7 @@ class TypedOutput:
 
     def _shape(self, run: ActiveRun) -> Shape:
         output = run.record.input["output"]
-        return Shape(output["schema"], self._adapters.get(output["key"]))
+        return Shape(output["schema"], self._adapters.get(output["key"]) or _adapter_for(output))
 
     def _insist(self, run: ActiveRun, reply: Reply) -> Reply:
         """Take an answer in plain JSON. Turn any other into a call, whose error says what to do."""
@@ -108,6 +118,18 @@ class TypedOutput:
         # Nothing that was merely written may pass for an answer, even if every field is optional.
         run.record.state["nudge"] = id = f"call_{new_id()}"
         return replace(reply, parts=[*reply.parts, call_part(id, TOOL, arguments)], stop="calls")
+
+
+def _type_named(module: str, name: str) -> Any:
+    """Among the modules that this process has loaded: a stored name imports nothing."""
+    return getattr(sys.modules.get(module), name, None)
+
+
+def _adapter_for(output: Json) -> TypeAdapter[Any] | None:
+    """For a run that another process began."""
+    found = _type_named(*output["name"]) if output.get("name") else None
+    adapter = None if found is None else TypeAdapter(found)
+    return adapter if adapter and adapter.json_schema() == output["schema"] else None
 
 
 def _accept(tx: Change, call: ActiveCall, value: Any) -> str:

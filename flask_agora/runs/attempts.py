@@ -23,6 +23,7 @@ def get_reply(run: ActiveRun) -> Reply:
         run.scratch["estimate"] = estimate = prompt.request_tokens(run, request)
         attempt = Metered(run.provider.model, input_estimate=estimate)
         begin(run, attempt, request)
+        run.runtime.overheads.remember(run.record, run.scratch["overhead"])
         try:
             with attempt.stream(run.provider, request) as chunks:
                 return relay(run, attempt, chunks)

@@ -53,7 +53,7 @@ def build_request(run: ActiveRun) -> ModelRequest:
     )
     described = sum(text_tokens(tool.description + tool.schema_text) + 10 for tool in tools)
     overhead = text_tokens(request.system) + (described + TOOL_USE_TOKENS if tools else 0)
-    run.scratch["overhead"] = run.runtime.overheads[run.record.agent] = overhead
+    run.scratch["overhead"] = overhead
     for hook in run.runtime.hooks["prompt"]:
         hook(run, request)
     return request

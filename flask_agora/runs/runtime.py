@@ -25,6 +25,7 @@ from flask_agora.runs.governance.text_decisions import TextDecisions
 from flask_agora.runs.jobs import Jobs
 from flask_agora.runs.leases import Leases
 from flask_agora.runs.money.catalog import Catalog
+from flask_agora.runs.money.overheads import Overheads
 from flask_agora.runs.money.pricing import Pricing
 from flask_agora.runs.money.quota import Upkeep
 from flask_agora.runs.results import Paging
@@ -71,8 +72,7 @@ class Runtime:
             "logins": EarlierLogins(self),
         }
         self.model_override: Provider | None = None
-        self.overheads: dict[str, int] = {}
-        """The tokens of each agent's last system prompt and tools, to reserve by."""
+        self.overheads = Overheads()
         self._merger = Merger()
         self._closing = False
         interval = min(settings.lease_seconds / 2, _MAX_SWEEP_SECONDS)

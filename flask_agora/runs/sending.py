@@ -214,13 +214,16 @@ def _store(tx: Change, submission: Submission, run: Run, model: str | None) -> A
     elif is_first:
         active.messages = [message]
     if model:
-        budget.reserve_for(tx, run, model, _first_estimate(runtime, thread, run, message))
+        _reserve(tx, run, model, message)
     return active
 
 
-def _first_estimate(runtime: Runtime, thread: Thread, run: Run, message: Message | None) -> int:
-    earlier = thread.context_tokens or runtime.overheads.get(run.agent, 0)
-    return earlier + estimate_tokens([message] if message else [])
+def _reserve(tx: Change, run: Run, model: str, message: Message | None) -> None:
+    """A hold that covers the first step spares that step a transaction of its own."""
+    overheads = tx.runtime.overheads
+    earlier = tx.root.context_tokens or overheads.of_actor(run)
+    tokens = earlier + estimate_tokens([message] if message else [])
+    budget.reserve_for(tx, run, model, tokens, spare=0 if earlier else overheads.of_tenant(run))
 
 
 def outcome(runtime: Runtime, sent: Sent) -> Json:

@@ -1,7 +1,8 @@
+import gc
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from tests.support.host import USERS
 from tests.support.model_server import call
@@ -42,3 +43,43 @@ def test_a_model_that_never_gives_the_type_fails_the_run(make_host, model):
     result = ask(make_host(AGORA_MAX_STEPS=3))
     assert (result.status, result.code, result.output) == ("failed", "invalid_output", None)
     assert len(model.requests) == 3
+
+
+def verdict_up_to(most):
+    class Verdict(BaseModel):
+        refund: int
+
+        @field_validator("refund")
+        @classmethod
+        def within_limit(cls, refund):
+            if refund > most:
+                raise ValueError(f"the limit is {most}")
+            return refund
+
+    return Verdict
+
+
+def test_two_types_with_one_schema_keep_their_own_validators(host, model):
+    @host.agora.tool
+    def consult() -> str:
+        return host.agora.ask("Judge", actor=USERS["customer-b"], output=verdict_up_to(5)).status
+
+    answers = [call("final_answer", refund=amount) for amount in (5, 900, 50)]
+    model.script([call("consult"), *answers])
+    assert ask(host, verdict_up_to(100)).output.refund == 50
+    assert "the limit is 100" in model.requests[-1].results[0]
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_an_answer_given_after_an_approval_is_still_validated(make_host, model, elsewhere):
+    host = make_host()
+    host.add_refund()
+    answers = [call("final_answer", refund="lots"), call("final_answer", refund=4)]
+    model.script([call("refund", number=7, amount=4), *answers])
+    waiting = ask(host, Verdict if elsewhere else verdict_up_to(100))
+    gc.collect()
+    if elsewhere:
+        host = make_host()
+        host.add_refund()
+    host.user().approve(waiting.approvals[0].id)
+    assert host.agora.run(waiting.run_id, actor=USERS["customer"]).output == {"refund": 4}

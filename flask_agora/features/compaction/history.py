@@ -95,7 +95,7 @@ class History:
     def _overhead(self) -> int:
         """The system prompt and the tools."""
         run = self._run
-        return int(run.scratch.get("overhead") or run.runtime.overheads.get(run.record.agent, 0))
+        return int(run.scratch.get("overhead") or run.runtime.overheads.of_actor(run.record))
 
     def _summarize(self, recent: list[Message], cut: int, *, wait: bool) -> None:
         run, settings = self._run, self._settings

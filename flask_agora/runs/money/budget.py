@@ -18,7 +18,7 @@ from flask_agora.prices.lookup import unpriced
 from flask_agora.records import Run
 from flask_agora.runs.change import Change
 from flask_agora.runs.money import accounts
-from flask_agora.runs.money.accounts import Account, Limit
+from flask_agora.runs.money.accounts import Account, Limit, Row
 from flask_agora.store.tables.money import ledger
 
 if TYPE_CHECKING:
@@ -84,8 +84,12 @@ def reserve(
     model: str,
     input_tokens: int,
     max_tokens: int,
+    spare: int = 0,
 ) -> Json | None:
-    """A hold on every budget of this scope; ``None`` if other holds are in the way."""
+    """A hold on every budget of this scope; ``None`` if other holds are in the way.
+
+    ``spare`` further input tokens are held only if that neither refuses nor shortens the call.
+    """
     hold: Json = {"model": model, "input_tokens": input_tokens, "max_tokens": max_tokens}
     hold["limits"] = []
     everyone = accounts.of(scope)
@@ -96,6 +100,8 @@ def reserve(
         if account.kind == "actor" or accounts.may_be_limited(runtime, account):
             held[account.kind] = row = accounts.lock(runtime, connection, account)
             hold["limits"] += accounts.limits(runtime, account.kind, row, now)
+    if spare and _fits(runtime, hold | {"input_tokens": input_tokens + spare}, held):
+        hold["input_tokens"] += spare
     weights = _weights(runtime, hold)
     floor = min(max_tokens, MIN_OUTPUT_TOKENS)
     for limit in hold["limits"]:
@@ -114,6 +120,16 @@ def reserve(
         if _holds(hold, account):
             accounts.hold(connection, account, hold["tokens"], hold["cost"])
     return hold
+
+
+def _fits(runtime: Runtime, hold: Json, held: dict[str, Row]) -> bool:
+    """Whether every budget has room for all of this call, beside the other holds."""
+    weights = _weights(runtime, hold).items()
+    needed = {unit: for_input + hold["max_tokens"] * each for unit, (for_input, each) in weights}
+    return all(
+        limit.used + held[limit.kind][f"held_{limit.unit}"] + needed[limit.unit] <= limit.most
+        for limit in hold["limits"]
+    )
 
 
 def _weights(runtime: Runtime, hold: Json) -> dict[str, tuple[int, int]]:
@@ -208,12 +224,18 @@ def warning(runtime: Runtime, limits: Iterable[Limit]) -> Json | None:
 
 
 def reserve_for(
-    tx: Change, run: Run, model: str, input_tokens: int, max_tokens: int | None = None
+    tx: Change,
+    run: Run,
+    model: str,
+    input_tokens: int,
+    max_tokens: int | None = None,
+    *,
+    spare: int = 0,
 ) -> bool:
     """Replace the run's hold. False if other holds are in the way."""
     release(tx, run)
     max_tokens = max_tokens or tx.runtime.settings.max_tokens
-    run.hold = reserve(tx.runtime, tx.connection, run.scope, model, input_tokens, max_tokens)
+    run.hold = reserve(tx.runtime, tx.connection, run.scope, model, input_tokens, max_tokens, spare)
     if run.hold:
         run.hold["day"] = accounts.period_numbers(tx.now)["day"]
     return run.hold is not None
