@@ -14,7 +14,7 @@ Days = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
 class Retention(Section):
     days: Days | None = None
     tenants: dict[str, Days | None] = Field(default_factory=dict)
-    deleted_days: float = Field(default=0, strict=True, ge=0, allow_inf_nan=False)
+    deleted_days: float | None = Field(default=0, strict=True, ge=0, allow_inf_nan=False)
     audit_days: Days | None = None
 
 

@@ -21,6 +21,7 @@ from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.change import Change
 from flask_agora.runs.runtime import Runtime
 from flask_agora.runs.sending import Submission
+from flask_agora.store import rows
 from flask_agora.store.tables.knowledge import attachment_uses, attachments
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,9 @@ class Attachments:
         submission.parts += [_stored_part(found[id]) for id in ids]
 
     def transition(self, tx: Change, run: Run) -> None:
-        if run.status == "running" and run.segment == 1 and (ids := run.input.get("attachments")):
+        begins = run.status == "running" and run.segment == 1
+        # The files of a message that is still queued go with its deleted thread too.
+        if (begins or tx.root.deleted_at) and (ids := run.input.get("attachments")):
             uses = [{"thread_id": run.thread_id, "attachment_id": id} for id in ids]
             tx.connection.execute(self._runtime.store.insert_missing(attachment_uses), uses)
             sent = attachments.update().where(_a.id.in_(ids), _a.stored)
@@ -72,7 +75,10 @@ class Attachments:
     def fork(self, tx: Change, thread: Thread, copy: Thread) -> None:
         if "files_after" in thread.state:
             copy.state["files_after"] = min(thread.state["files_after"], copy.last_seq)
-            used = sa.select(sa.literal(copy.id), _u.attachment_id).where(_u.thread_id == thread.id)
+            copied = _attached_ids(rows.read_messages(tx.connection, copy.id))
+            used = sa.select(sa.literal(copy.id), _u.attachment_id).where(
+                _u.thread_id == thread.id, _u.attachment_id.in_(copied)
+            )
             tx.connection.execute(attachment_uses.insert().from_select(list(_u), used))
 
     def context(self, run: ActiveRun) -> str | None:
@@ -87,7 +93,7 @@ class Attachments:
         """The newest files come first, and those for which no room is left become a notice."""
         if "files_after" not in run.thread.state:
             return
-        ids = [part["id"] for message in request.messages for part in _attached(message)]
+        ids = _attached_ids(request.messages)
         found = self.uploads.by_id(run.record.scope, ids) if ids else {}
         shown: list[Attachment] = []
         messages = []
@@ -172,6 +178,10 @@ def _within(scope: Json) -> sa.ColumnElement[bool]:
 
 def _attached(message: Message) -> list[Part]:
     return [part for part in message.parts if part["type"] == "attachment"]
+
+
+def _attached_ids(messages: Iterable[Message]) -> list[str]:
+    return [part["id"] for message in messages for part in _attached(message)]
 
 
 def _stored_part(file: Attachment) -> Part:

@@ -16,12 +16,16 @@ from flask_agora.features.attachments.stores import DatabaseFiles, FolderFiles
 from flask_agora.messages import Json, clean, new_id
 from flask_agora.store.database import Store
 from flask_agora.store.rows import owned
+from flask_agora.store.tables.core import threads
 from flask_agora.store.tables.knowledge import attachment_uses, attachments
 
 MAX_NAME = 200
 _BATCH = 100
 
-_a = attachments.c
+_a, _u = attachments.c, attachment_uses.c
+_UNSENT_OR_IN_USE = _a.expires_at.is_not(None) | sa.exists().where(
+    _u.attachment_id == _a.id, threads.c.id == _u.thread_id, threads.c.deleted_at.is_(None)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,8 +105,10 @@ class Uploads:
         return Attachment(*values, self._files)
 
     def find(self, scope: Scope, *conditions: Any, limit: int | None = None) -> list[Attachment]:
-        """The newest first."""
-        query = sa.select(*_COLUMNS).where(owned(attachments, scope), _a.stored, *conditions)
+        """The newest first. A file that only deleted threads hold is gone for its owner."""
+        query = sa.select(*_COLUMNS).where(
+            owned(attachments, scope), _a.stored, _UNSENT_OR_IN_USE, *conditions
+        )
         with self._store.read() as connection:
             found = connection.execute(query.order_by(_a.id.desc()).limit(limit)).mappings()
             return [Attachment(**row, _files=self._files) for row in found]
@@ -144,7 +150,7 @@ class Uploads:
                         continue
                 self._delete_files(id)
                 with self._store.write() as connection:
-                    uses = attachment_uses.c.attachment_id == id
+                    uses = _u.attachment_id == id
                     connection.execute(attachment_uses.delete().where(uses))
                     connection.execute(attachments.delete().where(_a.id == id))
 

@@ -56,8 +56,10 @@ def may_decide(runtime: Runtime, actor: Actor, approval: Approval) -> bool:
 def visible(runtime: Runtime, actor: Actor, id: str) -> Approval:
     with runtime.store.read() as connection:
         approval = rows.approvals.get(connection, id)
+        own = approval is not None and is_requester(actor, approval)
+        thread = rows.threads.get(connection, approval.thread_id) if approval and own else None
     if approval is None or not (
-        is_requester(actor, approval)
+        (own and not (thread and thread.deleted_at))
         or _holds_role(actor, approval)
         or governs(runtime, actor, approval)
     ):

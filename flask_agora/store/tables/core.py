@@ -37,6 +37,7 @@ threads = table(
     Column("deleted_at", Timestamp),
     Index("agora_threads_owner", "tenant", "owner", "updated_at"),
     sparse_index("agora_threads_root", "root_id"),
+    sparse_index("agora_threads_deleted", "deleted_at"),
     sparse_index("agora_threads_alias", "alias", unique=True),
 )
 

@@ -78,7 +78,7 @@ def test_the_sweeper_applies_each_tenants_period_once_an_hour(make_host):
     assert titles(host) == ["customer-b"]
 
 
-def test_without_retention_the_sweeper_removes_nothing(host):
+def test_without_retention_an_unused_thread_stays(host):
     host.user().chat("Old")
     age(host, 9999)
     host.sweep()
