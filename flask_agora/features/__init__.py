@@ -40,7 +40,7 @@ FEATURES: dict[str, IsOn] = {
         settings.genui or declared.callbacks["present"]
     ),
     "rollups:Rollups": lambda _, declared: "governance_authorize" in declared.callback,
-    "data_rights.retention:Schedule": lambda *_: True,
+    "pruning:Schedule": lambda *_: True,
     "telemetry:Telemetry": lambda settings, _: settings.telemetry,
     "output:TypedOutput": lambda *_: True,
 }

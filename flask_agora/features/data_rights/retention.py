@@ -8,19 +8,14 @@ from flask_agora.actors import ALL_TENANTS
 from flask_agora.config.operations import Retention
 from flask_agora.features.data_rights.holdings import Condition, Subject
 from flask_agora.features.data_rights.removal import Removal, Removed
+from flask_agora.features.pruning import long_deleted
 from flask_agora.runs.governance import audit
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store.tables import governance
-from flask_agora.store.tables.core import counters, threads
+from flask_agora.store.tables.core import threads
 from flask_agora.store.tables.governance import approvals, audit_parts
 
-INTERVAL_SECONDS = 3600
-DELETED_DAYS = 30
-"""How long a deleted thread stays in an app without ``AGORA_RETENTION``."""
 _DAY = 86_400
-_NEXT = "retention"
-_COUNT_FROM = "deletions_count_from"
-"""The time of the upgrade, in a store that had deleted threads by then."""
 _OWED = (approvals.c.status == "unknown") | approvals.c.due_at.is_not(None)
 """An outcome that an operator has yet to settle, or a signal that has yet to be delivered."""
 
@@ -56,7 +51,7 @@ def prune(
 def prune_deleted(runtime: Runtime) -> None:
     """The job of an app without ``AGORA_RETENTION``."""
     removal = Removal(runtime, dry_run=False)
-    removal.remove_threads(_long_deleted(time.time()), None, spared=_OWED)
+    removal.remove_threads(long_deleted(), None, spared=_OWED)
     _conclude(removal, None)
 
 
@@ -71,12 +66,6 @@ def _conclude(removal: Removal, subject: Subject | None) -> Removed:
     return report
 
 
-def _long_deleted(now: float) -> Condition:
-    before = now - DELETED_DAYS * _DAY
-    upgraded_since = sa.exists().where(counters.c.name == _COUNT_FROM, counters.c.value > before)
-    return (_t.deleted_at <= before) & ~upgraded_since
-
-
 def _expired(policy: Retention, now: float) -> Condition:
     periods: list[tuple[Condition, float | None]] = [
         (_t.tenant.not_in(policy.tenants), policy.days),
@@ -85,32 +74,3 @@ def _expired(policy: Retention, now: float) -> Condition:
     unused = (within & (_t.updated_at < now - days * _DAY) for within, days in periods if days)
     kept = policy.deleted_days
     return sa.or_(sa.false() if kept is None else _t.deleted_at <= now - kept * _DAY, *unused)
-
-
-class Schedule:
-    """Pruning may read every thread's row, so only one process starts it, and not at each sweep."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-
-    def sweep(self) -> None:
-        runtime = self._runtime
-        job = prune if runtime.settings.retention else prune_deleted
-        if (job is prune or self._any_long_deleted()) and self._claim_this_hour():
-            runtime.jobs.enqueue(job)
-
-    def _any_long_deleted(self) -> bool:
-        """One look at an index, so that an app with nothing to remove writes and queues nothing."""
-        due = sa.select(_t.id).where(_long_deleted(time.time())).limit(1)
-        with self._runtime.store.read() as connection:
-            return connection.scalar(due) is not None
-
-    def _claim_this_hour(self) -> bool:
-        store, now, row = self._runtime.store, int(time.time()), counters.c.name == _NEXT
-        with store.read() as connection:
-            if (connection.scalar(sa.select(counters.c.value).where(row)) or 0) > now:
-                return False
-        claim = counters.update().where(row, counters.c.value <= now)
-        with store.write() as connection:
-            connection.execute(store.insert_missing(counters), {"name": _NEXT, "value": 0})
-            return bool(connection.execute(claim.values(value=now + INTERVAL_SECONDS)).rowcount)
