@@ -11,6 +11,7 @@ from flask import Flask, g, request, session
 
 from flask_agora import features, host_writes
 from flask_agora.config import Settings
+from flask_agora.config.late import LateSettings
 from flask_agora.declarations import Declarations
 from flask_agora.runs import warming
 from flask_agora.runs.governance import gate
@@ -42,6 +43,7 @@ def _forget_another_clients_user() -> None:
 class Installation:
     def __init__(self, app: Flask, settings: Settings, declarations: Declarations) -> None:
         self.app, self.settings, self.declarations = app, settings, declarations
+        self.late_settings = LateSettings(app.config)
         self._runtime: Runtime | None = None
         self._ready: tuple[int, int] | None = None
         """The process, and the version of the declarations, that the runtime is checked for."""
@@ -101,6 +103,7 @@ class Installation:
 
     def equip(self, runtime: Runtime) -> None:
         """Install the features that are on, and raise for a declaration that names nothing."""
+        self.late_settings.refuse_guards()
         features.install(runtime)
         self.declarations.check(features.tool_names(runtime))
         gate.check_declarations(runtime, features.tool_names(runtime))

@@ -8,7 +8,7 @@ import click
 from flask import current_app
 from flask.cli import with_appcontext
 
-from flask_agora.cli import cause, check_app, check_gunicorn, check_services
+from flask_agora.cli import cause, check_app, check_features, check_gunicorn, check_services
 from flask_agora.cli.findings import Finding, fail
 from flask_agora.errors import AgoraError
 from flask_agora.runs.runtime import Runtime
@@ -40,8 +40,10 @@ def check(gunicorn: str | None, wait: float, strict: bool) -> None:
     """
     checks: dict[str, Check] = {
         "app": check_app.app,
+        "settings": check_features.settings,
         "database": check_services.database,
         "tools": check_app.declarations,
+        "skills": check_features.skills,
         "identity": check_app.identity,
         "model": check_app.models,
         "jobs": functools.partial(check_services.jobs, wait=wait),

@@ -1,6 +1,9 @@
-import pytest
+import functools
+import re
 
-from flask_agora import ConfigurationError
+import pytest
+from flask_babel import Babel, lazy_gettext
+
 from tests.support.model_server import call
 
 TEXT = """\
@@ -35,6 +38,14 @@ def write(tmp_path):
 @pytest.fixture
 def host(make_host, tmp_path):
     return make_host(AGORA_SKILLS=tmp_path / "skills")
+
+
+def names(host):
+    return [skill["name"] for skill in host.user().get("/skills").json["items"]]
+
+
+def check(host):
+    return host.app.test_cli_runner().invoke(args=["agora", "check"]).output
 
 
 def load(host, model, user="customer", **arguments):
@@ -77,19 +88,67 @@ def test_a_skill_reads_the_same_however_it_was_saved(host, model, write, content
     ],
     ids=range(5),
 )
-def test_a_bad_skill_is_named_with_its_fault(host, write, content, cause):
-    write("skills/refunds/SKILL.md", content)
-    with pytest.raises(ConfigurationError, match=f"refunds/SKILL.md: .*{cause}"):
-        host.user().chat()
+def test_a_bad_skill_is_left_out_and_named_with_its_fault(host, write, caplog, content, cause):
+    write("skills/broken/SKILL.md", content)
+    write("skills/refunds/SKILL.md")
+    assert host.user().chat()["status"] == "completed"
+    assert names(host) == ["refunds"]
+    assert re.search(f"broken/SKILL.md: .*{cause}", caplog.text)
+    assert re.search(f"fail skills .*broken/SKILL.md: .*{cause}", check(host))
 
 
-def test_a_missing_folder_and_a_repeated_name_are_refused(host, write):
-    with pytest.raises(ConfigurationError, match="does not exist"):
-        host.user().chat()
-    write("skills/one/SKILL.md")
-    write("skills/two/SKILL.md")
-    with pytest.raises(ConfigurationError, match="both hold"):
-        host.user().chat()
+def test_a_long_description_is_listed_whole_and_an_endless_one_is_cut(host, model, write):
+    long = "Use when asked. " * 66 + "And only so."
+    write("skills/refunds/SKILL.md", TEXT.replace(DESCRIPTION, long))
+    write("skills/endless/SKILL.md", f"---\ndescription: {long * 100}\n---\nGo")
+    assert (len(long), load(host, model, name="refunds")) == (1068, BODY)
+    assert model.requests[0].system.endswith(f"- refunds: {long}")
+    assert len(model.requests[0].system) < 6000
+
+
+def test_a_missing_folder_a_repeated_name_and_too_many_skills_stop_nothing(
+    make_host, write, tmp_path
+):
+    for folder, name in (("one", "a"), ("two", "a"), ("three", "b"), ("four", "c")):
+        write(f"skills/{folder}/SKILL.md", TEXT.replace("name: refunds", f"name: {name}"))
+    folders = [tmp_path / "missing", tmp_path / "skills"]
+    host = make_host(AGORA_SKILLS={"folders": folders, "max_skills": 2})
+    assert names(host) == ["a", "b"]
+    found = check(host)
+    assert all(words in found for words in ("does not exist", "both hold", "max_skills"))
+
+
+GOOD = {"name": "audit", "description": "Audits.", "instructions": "Go"}
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ({"name": "a/b", "description": "B", "instructions": "Go"}, "name"),
+        ({"name": "b", "description": None, "instructions": "Go"}, "description"),
+        ({"name": "b", "description": "B"}, "instructions"),
+        ({"name": "b", "description": "B", "instructions": object()}, "object"),
+        (GOOD | {"name": "b", "scope": "user"}, "scope"),
+        ({"folder": None}, "name"),
+        (object(), "object"),
+    ],
+)
+def test_a_bad_provided_skill_is_left_out_and_named(make_host, caplog, bad, cause):
+    host = make_host()
+    host.agora.skill_provider(functools.partial(lambda skills, actor: skills, [bad, GOOD]))
+    assert host.user().chat()["status"] == "completed"
+    assert names(host) == ["audit"]
+    assert cause in caplog.text
+    assert re.search(f"fail skills .*{cause}", check(host))
+
+
+def test_a_provider_that_raises_does_not_take_the_other_skills_away(make_host, model, caplog):
+    host = make_host()
+    Babel(host.app)
+    host.agora.skill_provider(lambda actor: actor.attributes["skills"])
+    host.agora.skill_provider(lambda actor: GOOD | {"id": 3, "instructions": lazy_gettext("Go")})
+    assert load(host, model, name="audit") == "Go"
+    assert "KeyError" in caplog.text
 
 
 def test_the_model_reads_a_skills_own_files_and_no_others(host, model, write):

@@ -1,5 +1,6 @@
 """Procedures that are listed in the system prompt, and loaded by the ``skill`` tool."""
 
+import contextlib
 import logging
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -10,9 +11,11 @@ from typing import Any
 from flask_agora.actors import Actor
 from flask_agora.errors import ConfigurationError, Refusal, ToolError
 from flask_agora.features.skills import folders
-from flask_agora.features.skills.skill import SCOPES, Skill
+from flask_agora.features.skills.skill import SCOPES, Report, Skill
 from flask_agora.globals import current_run
+from flask_agora.hooks import Function
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.callbacks import as_text, name_of
 from flask_agora.runs.runtime import Runtime
 from flask_agora.tools import Tool
 
@@ -23,6 +26,7 @@ _HEADING = (
     "`skill` tool before you go on, and follow it."
 )
 _LISTED_FILES = 100
+_FIELDS = ("name", "description", "instructions")
 
 
 class Skills:
@@ -30,17 +34,22 @@ class Skills:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._settings = runtime, runtime.settings.skills
-        self._configured = self._read_configured()
+        self._configured = self._read_configured(log.error)
         self._tool = Tool(function=self._load, name="skill", anonymous=self._settings.anonymous)
 
     def visible(self, actor: Actor) -> list[Skill]:
         """The narrowest of each name. Call it in the host's context."""
         if actor.anonymous and not self._settings.anonymous:
             return []
-        configured = self._read_configured() if self._runtime.app.debug else self._configured
-        providers = self._runtime.declarations.callbacks.get("skill_provider", ())
-        given = [item for provider in providers for item in provider(actor) or ()]
-        found = [skill for item in given for skill in self._provided(item)] + configured
+        debug = self._runtime.app.debug
+        configured = self._read_configured(log.error) if debug else self._configured
+        found: list[Skill] = []
+        for provider in self._providers:
+            try:
+                found.extend(self._provided(provider, actor, log.error))
+            except Exception:
+                log.exception("The skill_provider %s failed.", name_of(provider))
+        found += configured
         by_name: dict[str, Skill] = {}
         for skill in sorted(found, key=lambda skill: (SCOPES.index(skill.scope), skill.name)):
             by_name.setdefault(skill.name, skill)
@@ -48,6 +57,16 @@ class Skills:
         if len(by_name) > most:
             log.warning("An actor has %d skills; max_skills allows %d.", len(by_name), most)
         return list(by_name.values())[:most]
+
+    def problems(self, stand_in: Actor) -> list[str]:
+        """What is left out of the folders, and of what the providers give to this actor."""
+        problems: list[str] = []
+        self._read_configured(problems.append)
+        for provider in self._providers:
+            # It may rightly raise for an actor who is none of the host's users.
+            with contextlib.suppress(Exception):
+                list(self._provided(provider, stand_in, problems.append))
+        return problems
 
     def tools(self, run: ActiveRun) -> Iterator[Tool]:
         if self._of_run(run):
@@ -88,22 +107,42 @@ class Skills:
         except Refusal as refusal:
             raise ToolError(refusal.message) from None
 
-    def _read_configured(self) -> list[Skill]:
-        skills = folders.read_folders(self._path(folder) for folder in self._settings.folders)
+    @property
+    def _providers(self) -> list[Function]:
+        return self._runtime.declarations.callbacks.get("skill_provider", [])
+
+    def _read_configured(self, report: Report) -> list[Skill]:
+        skills = folders.read_folders(map(self._path, self._settings.folders), report)
         if len(skills) > self._settings.max_skills:
-            raise ConfigurationError(
-                f"The folders of AGORA_SKILLS hold {len(skills)} skills. Raise its 'max_skills', "
-                f"which is {self._settings.max_skills}."
+            report(
+                f"The folders of AGORA_SKILLS hold {len(skills)} skills, so some are left out. "
+                f"Raise its 'max_skills', which is {self._settings.max_skills}."
             )
         return skills
 
-    def _provided(self, item: Mapping[str, Any]) -> list[Skill]:
-        if "folder" not in item or "instructions" in item:
-            return [Skill(**item)]
-        # A tenant that has no folder has no skills.
-        root = self._path(item["folder"])
-        found = folders.read_folders([root]) if root.is_dir() else []
-        return [replace(skill, scope=item.get("scope", "global")) for skill in found]
+    def _provided(self, provider: Function, actor: Actor, report: Report) -> Iterator[Skill]:
+        given = provider(actor) or ()
+        for item in [given] if isinstance(given, Mapping | str) else given:
+            try:
+                yield from self._skills_in(item, report)
+            except (ConfigurationError, OSError, TypeError, ValueError) as error:
+                name = item.get("name") if isinstance(item, Mapping) else None
+                which = f"The skill {name!r}" if isinstance(name, str) else "A skill"
+                report(f"{which} of the skill_provider {name_of(provider)} is left out: {error}")
+
+    def _skills_in(self, item: Any, report: Report) -> list[Skill]:
+        if not isinstance(item, Mapping):
+            raise TypeError(f"a skill is a dict, and this is of the type {type(item).__name__}")
+        folder = self._path(item["folder"]) if item.get("folder") else None
+        scope = item.get("scope", "global")
+        if folder and "instructions" not in item:
+            # A tenant that has no folder has no skills.
+            found = folders.read_folders([folder], report) if folder.is_dir() else []
+            return [replace(skill, scope=scope) for skill in found]
+        if missing := [key for key in _FIELDS if item.get(key) is None]:
+            raise ValueError(f"a skill needs its {', '.join(missing)}")
+        name, description, instructions = (as_text(item[key], f"its {key}") for key in _FIELDS)
+        return [Skill(name, description, instructions, scope, folder)]
 
     def _path(self, folder: str | Path) -> Path:
         return Path(self._runtime.app.root_path, folder)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import yaml
 
-from flask_agora.errors import ConfigurationError, Refusal
+from flask_agora.errors import Refusal
 from flask_agora.features import files
-from flask_agora.features.skills.skill import Skill
+from flask_agora.features.skills.skill import Report, Skill
 
 MAX_FILE_BYTES = 1 << 20
 _SKILL_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"
@@ -25,13 +25,13 @@ def read_text(path: Path) -> str:
     return files.decode(path.name, path.read_bytes())
 
 
-def read_skill(path: Path) -> Skill:
+def _read_skill(path: Path, report: Report) -> Skill | None:
     try:
         stat = path.stat()
         return _read_version(path, stat.st_mtime_ns, stat.st_size)
-    except (OSError, Refusal, ValueError, yaml.YAMLError) as error:
-        reason = " ".join(str(error).split())
-        raise ConfigurationError(f"Cannot load the skill {path}: {reason}") from None
+    except (OSError, Refusal, ValueError, RecursionError, yaml.YAMLError) as error:
+        report(f"Cannot load the skill {path}: {' '.join(str(error).split())}")
+        return None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -53,21 +53,25 @@ def _read_version(path: Path, *_: int) -> Skill:
     return Skill(name, description, text[match.end() :].strip(), folder=folder)
 
 
-def _skill_files(root: Path) -> list[Path]:
-    if not root.is_dir():
-        raise ConfigurationError(f"The skills folder {root} does not exist. Check AGORA_SKILLS.")
-    return list(root.glob(_SKILL_FILE)) or sorted(root.glob(f"[!.]*/{_SKILL_FILE}"))
+def _skill_files(root: Path, report: Report) -> list[Path]:
+    try:
+        if root.is_dir():
+            return list(root.glob(_SKILL_FILE)) or sorted(root.glob(f"[!.]*/{_SKILL_FILE}"))
+        report(f"The skills folder {root} does not exist. Check AGORA_SKILLS.")
+    except OSError as error:
+        report(f"Cannot read the skills folder {root}: {error}")
+    return []
 
 
-def read_folders(roots: Iterable[Path]) -> list[Skill]:
+def read_folders(roots: Iterable[Path], report: Report) -> list[Skill]:
     """Each folder is one skill, or else holds one in each of its subfolders."""
     skills: dict[str, Skill] = {}
-    for path in (path for root in roots for path in _skill_files(root)):
-        skill = read_skill(path)
-        if (other := skills.setdefault(skill.name, skill)) is not skill:
-            raise ConfigurationError(
-                f"{other.folder} and {skill.folder} both hold a skill named {skill.name!r}. "
-                "Rename one."
+    for path in (path for root in roots for path in _skill_files(root, report)):
+        skill = _read_skill(path, report)
+        if skill and (first := skills.setdefault(skill.name, skill)).folder != skill.folder:
+            report(
+                f"{first.folder} and {skill.folder} both hold a skill named {skill.name!r}, so "
+                "the second is left out. Rename one."
             )
     return list(skills.values())
 

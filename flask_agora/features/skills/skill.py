@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -9,8 +10,12 @@ from typing import Literal, get_args
 Scope = Literal["actor", "tenant", "global"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 
+Report = Callable[[str], object]
+"""Is told why something was left out."""
+
 _NAME = re.compile(r"\w[\w .-]{0,63}")
-_MAX_DESCRIPTION = 1024
+_MAX_DESCRIPTION = 4000
+"""Each description is in every prompt. The format allows 1,024, which real skills exceed."""
 
 
 @dataclass(slots=True)
@@ -30,7 +35,9 @@ class Skill:
             raise ValueError(
                 f"a skill's name is 1 to 64 letters, digits and hyphens: {self.name!r}"
             )
-        if not 0 < len(self.description) <= _MAX_DESCRIPTION:
-            raise ValueError(f"a skill needs a description of 1 to {_MAX_DESCRIPTION} characters")
+        if not self.description:
+            raise ValueError("a skill needs a description")
+        if len(self.description) > _MAX_DESCRIPTION:
+            self.description = self.description[: _MAX_DESCRIPTION - 1] + "…"
         if self.scope not in SCOPES:
             raise ValueError(f"a skill's scope is one of {', '.join(SCOPES)}: {self.scope!r}")

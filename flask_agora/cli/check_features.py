@@ -1,0 +1,25 @@
+"""Checks of what the app leaves out without failing: late settings and unusable skills."""
+
+from collections.abc import Iterator
+
+from flask_agora.actors import Actor
+from flask_agora.cli.findings import Finding, fail, ok, warn
+from flask_agora.runs.runtime import Runtime
+
+
+def settings(runtime: Runtime) -> Iterator[Finding]:
+    for key in runtime.app.extensions["agora"].late_settings.names():
+        yield warn(
+            f"{key} was set after init_app, so it has no effect.",
+            "Set it before Agora(app) or init_app(app).",
+        )
+
+
+def skills(runtime: Runtime) -> Iterator[Finding]:
+    """It follows the check of the tools, which installs the features."""
+    if (feature := runtime.features.get("skills")) is None:
+        return
+    problems = feature.problems(Actor("0"))
+    yield from map(fail, problems)
+    if not problems:
+        yield ok("No skill is left out.")
