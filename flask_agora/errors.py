@@ -38,7 +38,7 @@ class Refusal(AgoraError):
         super().__init__(message)
         self.status = status
         self.code = code
-        self.message = message
+        self.message = str(message)  # It may be a lazy translation.
         self.retry_after = retry_after
         self.details = details or {}
 
@@ -56,7 +56,7 @@ class RunFailure(AgoraError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
-        self.message = message
+        self.message = str(message)  # It may be a lazy translation.
 
 
 class OutputRejected(RunFailure):

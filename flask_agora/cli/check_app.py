@@ -12,6 +12,7 @@ from flask_agora.config import PREFIX, Settings
 from flask_agora.prices.lookup import unpriced
 from flask_agora.providers import AnthropicProvider
 from flask_agora.providers.base import ProviderError
+from flask_agora.runs.callbacks import name_of
 from flask_agora.runs.runtime import Runtime
 from flask_agora.tools import REQUESTER
 from flask_agora.web import ASSETS
@@ -40,7 +41,7 @@ def app(runtime: Runtime) -> Iterator[Finding]:
         )
     for check in runtime.declarations.callbacks["readiness_check"]:
         if check() is False:
-            yield fail(f"The readiness check {check.__name__} failed.")
+            yield fail(f"The readiness check {name_of(check)} failed.")
 
 
 def declarations(runtime: Runtime) -> Iterator[Finding]:

@@ -1,8 +1,9 @@
 """What every group of settings shares."""
 
+import inspect
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 Count = Annotated[int, Field(strict=True, gt=0)]
 Seconds = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
@@ -24,3 +25,11 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, arbitrary_types_allowed=True, defer_build=True
     )
+
+    @field_validator("*")
+    @classmethod
+    def _is_not_async(cls, value: Any) -> Any:
+        for each in value if isinstance(value, tuple) else [value]:
+            if inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each):
+                raise ValueError("nothing would await an async function, so give a plain one")
+        return value

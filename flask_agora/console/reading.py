@@ -13,6 +13,7 @@ from flask_agora.errors import not_found
 from flask_agora.features.rollups import Source, Totals, add_up, uncounted
 from flask_agora.messages import Json
 from flask_agora.records import Record, Run, Thread
+from flask_agora.runs.callbacks import as_text
 from flask_agora.runs.governance import audit
 from flask_agora.runs.runtime import Runtime
 from flask_agora.store.rows import R, Rows
@@ -78,13 +79,17 @@ class Reading:
         try:
             wanted = {(view[key], view["tenant"]) for view, key in self._unlabelled}
             found = directory([Actor(id, tenant=tenant) for id, tenant in wanted])
-            names = {(actor.id, actor.tenant): actor.name for actor in found}
+            # They may be the host's own users, whose ids are numbers.
+            names = {
+                Actor(each.id, tenant=each.tenant): as_text(each.name, "actor_directory")
+                for each in found
+            }
         except Exception:
             log.exception("actor_directory failed, so ids are shown. It must return Actors.")
             return
         for view, key in self._unlabelled:
-            if name := names.get((view[key], view["tenant"])):
-                view[f"{key}Label"] = str(name)
+            if name := names.get(Actor(view[key], tenant=view["tenant"])):
+                view[f"{key}Label"] = name
 
 
 def tenant_of(caller: Caller, asked: str | None = None) -> str | AllTenants:

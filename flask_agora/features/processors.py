@@ -11,6 +11,7 @@ from flask_agora.errors import ConfigurationError
 from flask_agora.features.replies import filter_text
 from flask_agora.providers.base import Chunk, ModelRequest, Reply, ThinkingDelta
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.callbacks import as_text, is_text, name_of
 from flask_agora.runs.runtime import Runtime
 
 _MIN_STEP = 16
@@ -28,7 +29,11 @@ class Processors:
         if not (providers := self._callbacks.get("context_provider")):
             return None
         with run.host():
-            return "\n\n".join(str(text) for provider in providers if (text := provider(run.actor)))
+            texts = [
+                as_text(provider(run.actor), f"The context provider {name_of(provider)}")
+                for provider in providers
+            ]
+        return "\n\n".join(filter(None, texts))
 
     def prompt(self, run: ActiveRun, request: ModelRequest) -> None:
         if not (processors := self._callbacks.get("input_processor")):
@@ -40,9 +45,10 @@ class Processors:
             for processor in processors:
                 if processor(request) not in (None, request):
                     raise ConfigurationError(
-                        f"The input processor {processor!r} returned a value. "
+                        f"The input processor {name_of(processor)} returned a value. "
                         "Have it change the request in place."
                     )
+            _settle_texts(request)
 
     def chunks(self, run: ActiveRun, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         if not (processors := self._callbacks.get("output_processor")):
@@ -54,15 +60,26 @@ class Processors:
         return map(_without_thinking, chunks)
 
 
+def _settle_texts(request: ModelRequest) -> None:
+    """What the input processors left in a text's place must be text."""
+    request.system = as_text(request.system, "An input processor")
+    for message in request.messages:
+        for part in message.parts:
+            if type(part.get("text", "")) is not str:
+                part["text"] = as_text(part["text"], "An input processor")
+
+
 def _process(run: ActiveRun, processor: OutputProcessor, text: str) -> str:
     with run.host():
         verdict = processor(text)
-        if not isinstance(verdict, str | None):
+        if verdict is None:
+            return text
+        source = f"The output processor {name_of(processor.function)}"
+        if not is_text(verdict):
             raise ConfigurationError(
-                f"The output processor {processor.function!r} returned {type(verdict)}. "
-                "Return text or None, or raise OutputRejected."
+                f"{source} returned {type(verdict)}. Return text or None, or raise OutputRejected."
             )
-    return text if verdict is None else verdict
+        return as_text(verdict, source)
 
 
 def _without_thinking(chunk: Chunk) -> Chunk:

@@ -9,6 +9,7 @@ from flask_agora.memo import Memo
 from flask_agora.messages import Message, context_part
 from flask_agora.providers.base import ModelRequest
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.callbacks import as_text
 from flask_agora.runs.runtime import Runtime
 from flask_agora.runs.sending import Submission
 
@@ -49,12 +50,12 @@ class Timestamps:
 
     def _zone(self, run: ActiveRun) -> tzinfo:
         zone = self._settings.time_zone
-        chosen = zone(run.actor) if callable(zone) else zone
         try:
+            chosen = zone(run.actor) if callable(zone) else zone
             return chosen if isinstance(chosen, tzinfo) else ZoneInfo(chosen) if chosen else UTC
-        except (KeyError, ValueError, OSError):
+        except Exception as error:
             # It may come from the user's profile, and the label is still true in UTC.
-            log.warning("%r is not a time zone, so timestamps are in UTC.", chosen)
+            log.warning("The actor has no valid time zone, so timestamps are in UTC: %r", error)
             return UTC
 
     def _labelled(self, message: Message, zone: tzinfo) -> Message:
@@ -65,11 +66,16 @@ class Timestamps:
             return replace(message, parts=[context_part(label), *message.parts])
         return message
 
-    def _label(self, moment: datetime) -> str | None:
+    def _label(self, moment: datetime) -> str:
         format = self._settings.format
-        if format is None:
-            return f"[sent {moment.isoformat(timespec='minutes')}]"
-        return format(moment) if callable(format) else moment.strftime(format)
+        if isinstance(format, str):
+            return moment.strftime(format)
+        if format:
+            try:
+                return as_text(format(moment), "The format of AGORA_TIMESTAMPS")
+            except Exception:
+                log.exception("The format of AGORA_TIMESTAMPS failed, so the usual label is used.")
+        return f"[sent {moment.isoformat(timespec='minutes')}]"
 
 
 def _sent_at(message: Message, zone: tzinfo) -> datetime:

@@ -4,6 +4,7 @@ from flask_agora.memo import Memo
 from flask_agora.messages import Message, clean_all, context_part, text_tokens
 from flask_agora.providers.base import ModelRequest, ToolSpec
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.callbacks import as_text, is_text
 from flask_agora.runs.governance import gate
 from flask_agora.store import rows
 
@@ -65,9 +66,11 @@ def request_tokens(run: ActiveRun, request: ModelRequest) -> int:
 
 def _system(run: ActiveRun) -> str:
     instructions = (run.persona and run.persona.instructions) or run.agent.instructions
-    if callable(instructions):
+    if not isinstance(instructions, str):
         with run.host():
-            instructions = instructions(run.actor)
+            # Some lazy strings are callable.
+            given = instructions if is_text(instructions) else instructions(run.actor)
+            instructions = as_text(given, f"The instructions of the agent {run.record.agent!r}")
     extras = (hook(run) for hook in run.runtime.hooks["instructions"])
     return "\n\n".join(str(text) for text in (instructions, *extras) if text)
 

@@ -11,13 +11,14 @@ from sqlalchemy.exc import IntegrityError
 from flask_agora import events
 from flask_agora.actors import Actor
 from flask_agora.agents import Agent
-from flask_agora.errors import Refusal, not_found
+from flask_agora.errors import ConfigurationError, Refusal, not_found
 from flask_agora.host import request_origin
 from flask_agora.identity import Identity
 from flask_agora.messages import Json, Message, Part, clean, estimate_tokens, new_id, text_part
 from flask_agora.records import Run, Thread
 from flask_agora.runs import lifecycle, loop, stopping, threads
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.callbacks import is_text
 from flask_agora.runs.change import Change, change
 from flask_agora.runs.follow import RunFollower
 from flask_agora.runs.money import budget, rate_limits
@@ -150,7 +151,12 @@ def _thread_for(runtime: Runtime, submission: Submission) -> tuple[Thread, bool]
 def choose_agent(runtime: Runtime, actor: Actor, name: str | None) -> Agent:
     declarations = runtime.declarations
     if resolver := declarations.callback.get("agent_resolver"):
-        name = resolver(actor, name) or declarations.default_agent.name
+        chosen = resolver(actor, name) or declarations.default_agent.name
+        if not is_text(chosen):
+            raise ConfigurationError(
+                f"agent_resolver returned a {type(chosen).__name__}. Return a name or None."
+            )
+        name = chosen
     agent = declarations.agents.get(name) if name else declarations.default_agent
     if agent is None or not agent.admits(actor):
         raise Refusal(400, "agent_not_found", "There is no such agent.")

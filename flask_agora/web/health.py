@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from flask import Flask, Response, current_app
 
 from flask_agora.messages import Json
+from flask_agora.runs.callbacks import name_of
 from flask_agora.runs.runtime import get_runtime
 from flask_agora.tasks import Bell, Tasks
 from flask_agora.web.responses import json_response
@@ -34,7 +35,7 @@ def ready() -> Response:
     checks: list[tuple[str, Callable[[], Any]]] = [("database", _database)]
     if installation.settings.redis_url:
         checks += [("redis", lambda: get_runtime().redis.ping()), ("worker", _worker)]
-    checks += [(f.__name__, f) for f in installation.declarations.callbacks["readiness_check"]]
+    checks += [(name_of(f), f) for f in installation.declarations.callbacks["readiness_check"]]
     results = []
     for (name, check), passed in zip(checks, _run_all(app, [c for _, c in checks]), strict=True):
         # Chat works without a worker, and proposals wait for one.

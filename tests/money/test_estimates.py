@@ -2,7 +2,6 @@
 
 import pytest
 
-
 LONG = "Follow this rule. " * 4300
 
 

@@ -259,6 +259,16 @@ def test_headers_from_a_function_are_fresh_for_each_request(tmp_path, start, imp
         assert (tmp_path / "authorization").read_text() == token
 
 
+def test_a_call_whose_headers_cannot_be_made_is_known_not_to_have_run(
+    tmp_path, start, importing, use
+):
+    headers = {"Authorization": "Bearer old"}
+    host = importing(Stub(tmp_path, start), headers=lambda: headers)
+    use(host, "lookup")
+    headers["Authorization"] = None
+    assert "Not run" in str(use(host, "lookup"))
+
+
 def test_executing_an_approval_starts_no_server_that_it_does_not_need(stub, make_host, model):
     first = make_host()
     first.add_refund(approver="finance")

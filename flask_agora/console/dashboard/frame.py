@@ -13,6 +13,7 @@ from flask_agora.actors import ALL_TENANTS
 from flask_agora.console.dashboard import formats
 from flask_agora.console.queries import NO_TENANT
 from flask_agora.errors import Refusal
+from flask_agora.runs.callbacks import as_verdict
 from flask_agora.web.pages.rendering import html_response, page, refusal_page, render
 from flask_agora.web.routing import Caller, F, Route, Routes
 
@@ -41,7 +42,9 @@ def _gated(view: Callable[..., Any]) -> Callable[..., Any]:
     def gated(caller: Caller, **values: Any) -> Any:
         authorize = caller.runtime.declarations.callback.get("dashboard_authorize")
         try:
-            allowed = authorize is None or authorize(caller.actor)
+            allowed = authorize is None or as_verdict(
+                authorize(caller.actor), "dashboard_authorize"
+            )
         except Exception:
             log.exception("dashboard_authorize failed, so it refuses.")
             allowed = False

@@ -18,6 +18,7 @@ from flask_agora.messages import Json, Message, Part, context_part
 from flask_agora.providers.base import ModelRequest
 from flask_agora.records import Run, Thread
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.callbacks import as_text
 from flask_agora.runs.change import Change
 from flask_agora.runs.runtime import Runtime
 from flask_agora.runs.sending import Submission
@@ -87,7 +88,9 @@ class Attachments:
             return None
         found = self.uploads.by_id(run.record.scope, ids)
         files = [found[id] for id in ids if id in found]
-        return "\n\n".join(text for hook in hooks if (text := hook(run, files)))
+        with run.host():  # A hook's own context has ended by the time that a lazy result is read.
+            texts = [as_text(hook(run, files), "An attachments hook") for hook in hooks]
+        return "\n\n".join(filter(None, texts))
 
     def prompt(self, run: ActiveRun, request: ModelRequest) -> None:
         """The newest files come first, and those for which no room is left become a notice."""

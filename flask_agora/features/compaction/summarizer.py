@@ -10,6 +10,7 @@ from flask_agora.messages import Message, clean, text_part, text_tokens
 from flask_agora.prices import context_window
 from flask_agora.providers.base import ModelRequest, PromptTooLong
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.callbacks import as_text
 from flask_agora.runs.money import side_calls
 
 INSTRUCTIONS = """\
@@ -34,7 +35,7 @@ def summarize(
     transcript = "\n".join(_lines(_as_the_model_sees(run, stretch)))
     if callable(settings.summarize):
         with run.host():
-            return _checked(settings.summarize(summary, transcript))
+            return _checked(as_text(settings.summarize(summary, transcript), "The summarizer"))
     if settings.model:
         window = context_window(run.runtime.provider(settings.model).model)
     size = len(transcript) * window * 4 // (5 * max(text_tokens(transcript), 1))
@@ -75,8 +76,8 @@ def _ask(run: ActiveRun, settings: Compaction, summary: str, piece: str, window:
     return _checked("" if cut_short or reply.stop == "refusal" else written)
 
 
-def _checked(summary: object) -> str:
-    if not (isinstance(summary, str) and summary.strip()):
+def _checked(summary: str) -> str:
+    if not summary.strip():
         raise RunFailure("summary_failed", "The summarizer gave no whole summary.")
     return clean(summary.strip())
 

@@ -12,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from flask_agora.errors import ConfigurationError, ToolError
 from flask_agora.features.genui.components import Component, Container
 from flask_agora.messages import Json
+from flask_agora.runs.callbacks import as_text
 
 MAX_DEPTH = 12
 MAX_NODES = 200
@@ -153,4 +154,5 @@ def walk(component: Component) -> Iterator[Component]:
 
 
 def tree_text(root: Component) -> str:
-    return "\n\n".join(text for component in walk(root) if (text := component.as_text()))
+    texts = (as_text(each.as_text(), f"{type(each).__name__}.as_text") for each in walk(root))
+    return "\n\n".join(filter(None, texts))

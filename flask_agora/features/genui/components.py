@@ -17,6 +17,8 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
+from flask_agora.runs.callbacks import has_text
+
 
 class _Props(BaseModel):
     model_config = ConfigDict(
@@ -95,6 +97,8 @@ def _cell(value: Any) -> Any:
         return value
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if value is not None and not has_text(value):
+        raise ValueError(f"a cell is text or a number, not of the type {type(value).__name__}")
     return "" if value is None else str(value)
 
 

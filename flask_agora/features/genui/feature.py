@@ -76,7 +76,7 @@ class GenerativeUi:
             return
         try:
             shown = present(value)
-            roots = shown if isinstance(shown, list | tuple) else [shown]
+            roots = shown if isinstance(shown, list | tuple | Iterator) else [shown]
             for root in [self._checked(root) for root in roots if root is not None]:
                 drawable = {entry.component for entry in self._drawable(call.run)}
                 fits = all(type(component) in drawable for component in walk(root))

@@ -31,7 +31,7 @@ def _redacted(screen: Screen, messages: Sequence[Message]) -> list[Message]:
     tools = {call["id"]: call["name"] for message in messages for call in message.calls}
 
     def hidden(part: Part, key: str, rules: Sequence[Rule]) -> Part:
-        found = screen.scanner.scan(part[key], rules)
+        found = screen.scan(part[key], rules)
         return part | {key: screen.hide(part[key], found)} if found else part
 
     def checked(part: Part, message: Message) -> Part:

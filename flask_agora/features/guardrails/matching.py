@@ -1,5 +1,6 @@
 """What a detector is, and the ones that a host describes: patterns, keywords and functions."""
 
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -104,7 +105,7 @@ def function_detector(
         if isinstance(found, re.Match):
             found = [found]
         for item in [(0, len(text))] if found is True else found or ():
-            start, end = item.span() if isinstance(item, re.Match) else item
+            start, end = item.span() if isinstance(item, re.Match) else map(operator.index, item)
             if not 0 <= start <= end <= len(text):
                 raise ValueError("A detector returned a span outside the text.")
             yield start, end

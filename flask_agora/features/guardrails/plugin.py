@@ -32,14 +32,14 @@ class Guardrails:
         self._runtime = runtime
         self._scanner = Scanner([build_rule(settings) for settings in runtime.settings.guardrails])
         self._vault = Vault(runtime)
-        self._reported: set[tuple[str, str]] = set()
+        self._reported: set[object] = set()
         self._clean: dict[object, ToolSpec] = {}
         """By a tool's name and rules, the last description in which they found nothing."""
 
     def send(self, submission: Submission) -> None:
         screen = self._screen_for(submission.actor)
         rules = screen.rules("input")
-        found = self._scanner.scan(submission.text, rules)
+        found = screen.scan(submission.text, rules)
         page, on_page = screen.hide_in(submission.input.get("page_context"), rules)
         files = [part for part in submission.parts if "name" in part]
         file_names, in_names = screen.hide_in([file["name"] for file in files], rules)
@@ -72,7 +72,7 @@ class Guardrails:
         screen = self._screen(run)
         for part in run.messages[-1].parts:
             if part["type"] == "context":
-                found = self._scanner.scan(part["text"], screen.rules("input"))
+                found = screen.scan(part["text"], screen.rules("input"))
                 screen.report("input", found)
                 part["text"] = screen.hide(part["text"], found)
         screen.hide_beside(run.messages[-1].metadata, screen.rules("input"))
@@ -116,7 +116,7 @@ class Guardrails:
     def after_tool(self, call: ActiveCall, text: str) -> str:
         screen = self._screen(call.run)
         rules = screen.rules("tool_result", call.name)
-        found = self._scanner.scan(text, rules)
+        found = screen.scan(text, rules)
         screen.report("tool_result", found, call.name)
         screen.hide_beside(call.metadata, rules)
         if message := blocked(found, "a guardrail blocked it."):
@@ -152,9 +152,11 @@ class Guardrails:
             return spec
         (description, schema), found = screen.hide_in([spec.description, spec.schema], rules)
         if not found:
-            self._clean[key] = copy.deepcopy(spec)
-        elif (spec.name, spec.description) not in self._reported:
-            self._reported.add((spec.name, spec.description))
+            # A host's detector may find something for another actor.
+            if not any(rule.settings.function for rule in rules):
+                self._clean[key] = copy.deepcopy(spec)
+        elif (case := (screen.actor.tenant, key, spec.description)) not in self._reported:
+            self._reported.add(case)
             screen.report("tool_description", found, spec.name)
         return None if blocked(found, "Blocked.") else ToolSpec(spec.name, description, schema)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from flask_agora.actors import Actor
 from flask_agora.config.context import Guardrail, Stage
 from flask_agora.features.guardrails import credentials, injection, matching, personal
 from flask_agora.features.guardrails.matching import Detector
@@ -94,14 +95,19 @@ class Scanner:
         self._size = 0
         self._lock = threading.Lock()
 
-    def scan(self, text: str, rules: Sequence[Rule]) -> list[Finding]:
+    def scan(self, text: str, rules: Sequence[Rule], actor: Actor | None = None) -> list[Finding]:
         """Findings in order of position, less those that lie within an exemption.
 
-        Every model call sends the history anew, so results are remembered, by digest.
+        Every model call sends the history anew, so results are remembered, by digest. They are
+        kept apart by actor, since a host's detector may look at who is asking.
         """
         if not (rules and text):
             return []
-        key = hashlib.sha256(text.encode(errors="replace")).digest(), tuple(rules)
+        key = (
+            hashlib.sha256(text.encode(errors="replace")).digest(),
+            tuple(rules),
+            actor and (actor.tenant, actor.id),
+        )
         with self._lock:
             if key in self._seen:
                 self._seen.move_to_end(key)

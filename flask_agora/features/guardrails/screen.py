@@ -21,6 +21,7 @@ from flask_agora.features.guardrails.rules import (
 )
 from flask_agora.features.guardrails.vault import Vault
 from flask_agora.messages import Json
+from flask_agora.runs.callbacks import as_verdict
 from flask_agora.runs.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ class Screen:
     """Make it in the host's context, since it calls each rule's ``when``."""
 
     def __init__(self, runtime: Runtime, scanner: Scanner, vault: Vault, actor: Actor) -> None:
-        self.scanner, self._vault, self._app, self._actor = scanner, vault, runtime.app, actor
+        self.scanner, self._vault, self._app, self.actor = scanner, vault, runtime.app, actor
         self.in_force = [rule for rule in scanner.rules if _holds_for(rule, actor)]
         self.hides_restorable = True
         self._unsaved: dict[str, str] = {}
@@ -49,6 +50,9 @@ class Screen:
     def revealing(self) -> list[Rule]:
         return [rule for rule in self.in_force if rule.settings.reveal]
 
+    def scan(self, text: str, rules: Sequence[Rule]) -> list[Finding]:
+        return self.scanner.scan(text, rules, self.actor)
+
     def hide(self, text: str, found: Sequence[Finding]) -> str:
         """Put placeholders where rules redact or block."""
         pieces, position = [], 0
@@ -56,7 +60,7 @@ class Screen:
             if restorable(finding) and not self.hides_restorable:
                 continue
             value = text[finding.start : finding.end]
-            placeholder = self._vault.placeholder(self._actor.scope, finding.kind, value)
+            placeholder = self._vault.placeholder(self.actor.scope, finding.kind, value)
             if restorable(finding) and placeholder not in self._known:
                 self._unsaved[placeholder] = self._known[placeholder] = value
             pieces += [text[position : finding.start], placeholder]
@@ -72,11 +76,11 @@ class Screen:
             lead = f"{key[-40:]}: " if key else ""
             found = [
                 each._replace(start=max(each.start - len(lead), 0), end=each.end - len(lead))
-                for each in self.scanner.scan(lead + text, rules)
+                for each in self.scan(lead + text, rules)
                 if each.end > len(lead)
             ]
             # And without, for a pattern that is anchored or a function that reads the whole value.
-            found = sorted({*found, *self.scanner.scan(text, rules)}, key=lambda each: each[:3])
+            found = sorted({*found, *self.scan(text, rules)}, key=lambda each: each[:3])
             every.extend(found)
             return self.hide(text, found)
 
@@ -93,7 +97,7 @@ class Screen:
     def save(self, thread_id: str | None) -> list[str]:
         """Store the values that were hidden, before any of their placeholders is."""
         values, self._unsaved = self._unsaved, {}
-        return self._vault.keep(self._actor.scope, thread_id, values) if values else []
+        return self._vault.keep(self.actor.scope, thread_id, values) if values else []
 
     def restore(self, arguments: Any, tool: str) -> Any:
         rules = [rule for rule in self.in_force if names(rule.settings.restore, tool)]
@@ -115,7 +119,7 @@ class Screen:
         for (rule, kind, action), count in counts.items():
             log.info("Guardrail %r: %s of %d %s in %s.", rule, action, count, kind, stage)
             details = {"rule": rule, "kind": kind, "action": action, "count": count}
-            place = {"stage": stage, "tool": tool, "actor": self._actor}
+            place = {"stage": stage, "tool": tool, "actor": self.actor}
             signals.notify(signals.guardrail_triggered, self._app, **details, **place)
 
     def _wanted(self, text: str, rules: Sequence[Rule]) -> set[str]:
@@ -127,7 +131,7 @@ class Screen:
     def _fill(self, text: str, rules: Sequence[Rule]) -> str:
         if not (wanted := self._wanted(text, rules)):
             return text
-        self._known |= self._vault.values(self._actor.scope, wanted - self._known.keys())
+        self._known |= self._vault.values(self.actor.scope, wanted - self._known.keys())
 
         def value(match: re.Match[str]) -> str:
             return self._known.get(match[0], match[0]) if match[0] in wanted else match[0]
@@ -143,7 +147,8 @@ def blocked(found: Sequence[Finding], default: str) -> str | None:
 
 def _holds_for(rule: Rule, actor: Actor) -> bool:
     try:
-        return rule.settings.when is None or bool(rule.settings.when(actor))
+        when = rule.settings.when
+        return when is None or as_verdict(when(actor), "'when'")
     except Exception:
         log.exception("The 'when' of the guardrail %r failed.", rule.name)
         return rule.settings.action != "allow"

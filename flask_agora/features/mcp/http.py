@@ -69,14 +69,14 @@ class HttpTransport:
     def _open(
         self, method: str, deadline: float, headers: dict[str, str], message: Json | None = None
     ) -> Iterator[httpx2.Response]:
-        own = self._settings.headers
+        own = self._own_headers()
         left = max(deadline - time.monotonic(), 0.001)
         try:
             with self._http.stream(
                 method,
                 self._settings.url or "",
                 json=message,
-                headers={**(own() if callable(own) else own), **self._session, **headers},
+                headers={**own, **self._session, **headers},
                 timeout=httpx2.Timeout(left, connect=min(left, self._settings.connect_timeout)),
             ) as response:
                 assert isinstance(response.stream, httpx2.SyncByteStream)
@@ -88,6 +88,16 @@ class HttpTransport:
             raise TimedOut from error
         except httpx2.HTTPError as error:
             raise Unanswered(f"the connection broke ({type(error).__name__})") from error
+
+    def _own_headers(self) -> dict[str, str]:
+        """If the host's function fails, nothing has been sent, so no outcome is in doubt."""
+        given = self._settings.headers
+        try:
+            own = {**(given() if callable(given) else given)}
+            httpx2.Headers(own)  # Raises for a value that is not text.
+        except Exception as error:
+            raise Unsent(f"its `headers` function failed ({type(error).__name__})") from error
+        return own
 
     def _refusal(self, response: httpx2.Response) -> Json:
         """The JSON-RPC error in it. Its id may be null, if the server did not get that far."""

@@ -14,16 +14,10 @@ import sqlalchemy as sa
 from flask_agora import events, signals
 from flask_agora.actors import Actor
 from flask_agora.config.knowledge import MAX_TOP_K
-from flask_agora.errors import ConfigurationError
 from flask_agora.features.retrieval import citations
 from flask_agora.features.retrieval.passages import Passage
-from flask_agora.features.retrieval.scope import (
-    Filter,
-    combine,
-    scope_of,
-    stored_tenant,
-    tenants_of,
-)
+from flask_agora.features.retrieval.retriever import checked
+from flask_agora.features.retrieval.scope import Filter, combine, scope_of
 from flask_agora.globals import current_call
 from flask_agora.messages import Json, Message
 from flask_agora.runs.active import ActiveRun
@@ -106,7 +100,9 @@ class Retrieval:
             if not all(allowed.values()):
                 return []
             if retriever:
-                return _checked(list(retriever(query, actor, top_k, allowed)), actor)[:top_k]
+                return checked(retriever(query, actor, top_k, dict(allowed)), actor, allowed)[
+                    :top_k
+                ]
         # It does not wait for room in the budget, since it can go on with keywords.
         meter = partial(side_calls.embedding, self._runtime, actor.scope, run_id, wait=False)
         return search(self.index, scope_of(actor, allowed), query, top_k, meter)
@@ -194,15 +190,3 @@ class Retrieval:
         if numbered:
             run.publish(events.custom("citations", {"citations": numbered}))
         return numbered
-
-
-def _checked(passages: list[Passage], actor: Actor) -> list[Passage]:
-    for passage in passages:
-        if not isinstance(passage, Passage):
-            raise TypeError(f"A retriever returns Passage objects, not {type(passage).__name__}.")
-        if stored_tenant(passage.tenant) not in tenants_of(actor):
-            raise ConfigurationError(
-                f"The retriever gave a passage of the tenant {passage.tenant!r} to an actor of "
-                f"{actor.tenant!r}. Have it search by actor.tenant."
-            )
-    return passages

@@ -59,6 +59,11 @@ def combine(filters: Iterable[Filter], keys: Collection[str]) -> dict[str, list[
     return allowed
 
 
+def rules_out(allowed: Mapping[str, list[str]], fields: Mapping[str, Any]) -> bool:
+    """Whether a field has none of its allowed values. A missing field is not held against them."""
+    return any(_values(fields[key]).isdisjoint(allowed[key]) for key in allowed if key in fields)
+
+
 def scope_of(actor: Actor, allowed: Mapping[str, list[str]]) -> Scope:
     tags = [[digest(key, value) for value in values] for key, values in allowed.items()]
     return Scope(tenants_of(actor), tags)

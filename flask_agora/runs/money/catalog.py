@@ -1,5 +1,6 @@
 """The models that the app has, and those of them that an actor may pick."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from flask_agora import providers
@@ -10,6 +11,7 @@ from flask_agora.declarations import Declarations
 from flask_agora.errors import ConfigurationError, Refusal
 from flask_agora.messages import Json
 from flask_agora.providers.base import Provider
+from flask_agora.runs.callbacks import is_text
 
 
 class Catalog:
@@ -82,8 +84,8 @@ class Catalog:
         answer = ask_host(actor, agent.name) if ask_host else None
         if answer is None:
             return list(dict.fromkeys([own, *self._labels]))
-        ids = list(answer)
-        if isinstance(answer, str) or not all(isinstance(id, str) for id in ids):
+        ids = list(answer) if isinstance(answer, Iterable) and not is_text(answer) else None
+        if ids is None or not all(isinstance(id, str) for id in ids):
             raise ConfigurationError(f"model_catalog must return a list of ids, not {answer!r}.")
         if not ids:
             raise Refusal(403, "model_not_allowed", "No model is available to you.")
