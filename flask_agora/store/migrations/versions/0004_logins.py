@@ -6,7 +6,7 @@ from alembic.operations import Operations
 from flask_agora.store.tables.base import JsonText, LongText, Name
 
 revision = "0004"
-down_revision = "0002"
+down_revision = "0003"
 
 
 def upgrade(op: Operations) -> None:
