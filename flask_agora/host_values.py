@@ -102,7 +102,9 @@ def _without_json_form(value: Any) -> Any:
 
 
 def _has_text(value: Any) -> bool:
-    """Such as a lazy string. Any other object's ``str`` is its ``repr``."""
+    """Such as a lazy string. Any other object's ``str`` is its ``repr``, or a query's SQL."""
+    if isinstance(value, sa.Executable):
+        return False
     return any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 

@@ -9,9 +9,10 @@ from typing import ClassVar
 from flask_agora.declarations import OutputProcessor
 from flask_agora.errors import ConfigurationError
 from flask_agora.features.replies import filter_text
+from flask_agora.functions import name_of
 from flask_agora.providers.base import Chunk, ModelRequest, Reply, ThinkingDelta
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.callbacks import as_text, is_text, name_of
+from flask_agora.runs.callbacks import as_text, is_text
 from flask_agora.runs.runtime import Runtime
 
 _MIN_STEP = 16

@@ -1,5 +1,6 @@
 """Builds what the model is sent."""
 
+from flask_agora.functions import finished
 from flask_agora.memo import Memo
 from flask_agora.messages import Message, clean_all, context_part, text_tokens
 from flask_agora.providers.base import ModelRequest, ToolSpec
@@ -68,8 +69,9 @@ def _system(run: ActiveRun) -> str:
     instructions = (run.persona and run.persona.instructions) or run.agent.instructions
     if not isinstance(instructions, str):
         with run.host():
-            # Some lazy strings are callable.
-            given = instructions if is_text(instructions) else instructions(run.actor)
+            given: object = instructions
+            if not is_text(instructions):  # Some lazy strings are callable.
+                given = finished(instructions, instructions(run.actor), may_yield=True)
             instructions = as_text(given, f"The instructions of the agent {run.record.agent!r}")
     extras = (hook(run) for hook in run.runtime.hooks["instructions"])
     return "\n\n".join(str(text) for text in (instructions, *extras) if text)

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Flask, Response, current_app
 
+from flask_agora.functions import name_of
 from flask_agora.messages import Json
-from flask_agora.runs.callbacks import name_of
 from flask_agora.runs.runtime import get_runtime
 from flask_agora.tasks import Bell, Tasks
 from flask_agora.web.responses import json_response

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from flask import has_request_context, redirect, request
 from flask_babel import LazyString
+from sqlalchemy import literal
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 
 from flask_agora import Actor, ConfigurationError, OutputRejected, Passage
@@ -75,7 +76,7 @@ PLACES = ["instructions", "context_provider", "input_processor", "retriever", "a
         (lambda: lazy("Bonjour"), "Bonjour"),
         (lambda: ["One", lazy("Two")], "One\nTwo"),
         (lambda: map(str, ["One", "Two"]), "One\nTwo"),
-        (lambda: {"due": Decimal("4.50"), "to": lazy("é")}, '{"due": "4.50", "to": "é"}'),
+        (lambda: {"due": Decimal("4.50"), "to": lazy("é")}, '{"due":"4.50","to":"é"}'),
     ],
     ids=["lazy", "list", "iterator", "dict"],
 )
@@ -91,14 +92,14 @@ def test_a_record_fails_the_run_and_the_log_names_its_type(make_host, model, cap
     host, body = with_text_from(make_host, place, lambda: value)
     host.user().chat(expect=502, **body)
     assert not model.requests
-    assert "of the type Account" in caplog.text
+    assert "the ORM record Account" in caplog.text
     assert "hunter2" not in caplog.text
 
 
-def test_a_query_is_not_sent_as_its_sql(host, model, caplog):
-    host.agora.context_provider(lambda actor: host.db.session.query(Account))
-    host.user().chat(expect=502)
-    assert "of the type Query" in caplog.text
+def test_a_query_is_sent_as_its_rows_and_not_as_its_sql(host, model):
+    host.agora.context_provider(lambda actor: host.db.session.query(literal(3).label("open")))
+    host.user().chat()
+    assert '[{"open":3}]' in model.requests[0].text
 
 
 def test_instructions_that_are_a_lazy_string_are_translated(make_host, model):
@@ -276,7 +277,7 @@ def test_a_record_in_a_table_is_not_shown_and_the_result_stands(host, model, cap
     messages = host.user().messages(host.user().chat()["threadId"])
     assert model.requests[-1].results == ["Seen"]
     assert "hunter2" not in str(messages)
-    assert "of the type Account" in caplog.text
+    assert "the ORM record Account" in caplog.text
 
 
 def test_a_guard_that_is_set_too_late_is_an_error(host, model):

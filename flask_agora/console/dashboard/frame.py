@@ -13,7 +13,7 @@ from flask_agora.actors import ALL_TENANTS
 from flask_agora.console.dashboard import formats
 from flask_agora.console.queries import NO_TENANT
 from flask_agora.errors import Refusal
-from flask_agora.runs.callbacks import as_verdict
+from flask_agora.runs.callbacks import verdict_of
 from flask_agora.web.pages.rendering import html_response, page, refusal_page, render
 from flask_agora.web.routing import Caller, F, Route, Routes
 
@@ -42,9 +42,7 @@ def _gated(view: Callable[..., Any]) -> Callable[..., Any]:
     def gated(caller: Caller, **values: Any) -> Any:
         authorize = caller.runtime.declarations.callback.get("dashboard_authorize")
         try:
-            allowed = authorize is None or as_verdict(
-                authorize(caller.actor), "dashboard_authorize"
-            )
+            allowed = authorize is None or verdict_of(authorize, caller.actor)
         except Exception:
             log.exception("dashboard_authorize failed, so it refuses.")
             allowed = False

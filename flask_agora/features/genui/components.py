@@ -17,7 +17,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from flask_agora.runs.callbacks import has_text
+from flask_agora.host_values import text_of
 
 
 class _Props(BaseModel):
@@ -97,9 +97,7 @@ def _cell(value: Any) -> Any:
         return value
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if value is not None and not has_text(value):
-        raise ValueError(f"a cell is text or a number, not of the type {type(value).__name__}")
-    return "" if value is None else str(value)
+    return "" if value is None else text_of(value)
 
 
 class Table(Component):

@@ -21,7 +21,7 @@ from flask_agora.features.guardrails.rules import (
 )
 from flask_agora.features.guardrails.vault import Vault
 from flask_agora.messages import Json
-from flask_agora.runs.callbacks import as_verdict
+from flask_agora.runs.callbacks import verdict_of
 from flask_agora.runs.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -147,8 +147,7 @@ def blocked(found: Sequence[Finding], default: str) -> str | None:
 
 def _holds_for(rule: Rule, actor: Actor) -> bool:
     try:
-        when = rule.settings.when
-        return when is None or as_verdict(when(actor), "'when'")
+        return rule.settings.when is None or verdict_of(rule.settings.when, actor)
     except Exception:
         log.exception("The 'when' of the guardrail %r failed.", rule.name)
         return rule.settings.action != "allow"

@@ -15,8 +15,8 @@ from flask_agora import signals
 from flask_agora.errors import ConfigurationError
 from flask_agora.features.telemetry import sinks
 from flask_agora.features.telemetry.describing import Describer, Happening
+from flask_agora.functions import finished
 from flask_agora.runs.active import ActiveCall
-from flask_agora.runs.callbacks import require_run
 from flask_agora.runs.runtime import Runtime
 from flask_agora.runs.sending import Submission
 
@@ -87,7 +87,7 @@ class Telemetry:
             deliveries.append(functools.partial(self._spans.add, name, happening))
         for deliver in deliveries:
             try:
-                require_run(deliver(), "A telemetry sink")
+                finished(deliver, deliver())
             except Exception:
                 log.exception("A telemetry sink failed on %s.", name)
 
