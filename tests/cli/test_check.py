@@ -7,6 +7,7 @@ from flask_login import LoginManager
 
 from flask_agora import Agora
 from tests.faults.deployment import APP, Deployment
+from tests.faults.tools import KINDS
 from tests.support.model_server import call
 from tests.support.services import RqWorker, free_port
 
@@ -173,7 +174,7 @@ def test_a_real_worker_is_asked_what_it_sees(model, tmp_path, sqlite_url, redis_
 
         shop.add(RqWorker(APP, redis_url, "-w", "flask_agora.worker.Worker", env=shop.env()))
         output = check(host.app, "--wait", "60").output
-        assert "other code for these tools: confirm, lookup, notify, propose" in output
+        assert f"other code for these tools: {', '.join(sorted(KINDS))}" in output
         own = shop.flask("agora", "check", "--strict", "--wait", "60", AGORA_LEASE_SECONDS=30)
         assert own.returncode == 0, own.stdout + own.stderr
 

@@ -4,15 +4,17 @@ import contextlib
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import sqlalchemy as sa
 
+from tests.faults.tools import KINDS
+from tests.faults.traps import Journal, Traps
 from tests.support.model_server import call
 from tests.support.services import Client, Gunicorn, Process, RqWorker, environment, wait_until
 
 APP = "tests.faults.shop:app"
 ROLES = {"customer": "customer", "finance": "finance", "admin": "admin"}
-TOOLS = ("lookup", "confirm", "propose", "notify")
 ENDED = ("completed", "failed", "cancelled")
 
 
@@ -22,7 +24,7 @@ def obey(request):
     if last["type"] == "tool_result":
         return f"Result: {last['content']}"
     tool, _, order = last["text"].partition(" ")
-    return call(tool, order=int(order)) if tool in TOOLS else "Hello there, how can I help?"
+    return call(tool, order=int(order)) if tool in KINDS else "Hello there, how can I help?"
 
 
 class PreloadedWorker(Process):
@@ -48,11 +50,14 @@ class Deployment(contextlib.ExitStack):
             "AGORA_HEARTBEAT_SECONDS": 0.2,
             **config,
         }
-        self.model = model
+        self.model, self.traps = model, Traps(folder)
         self.engine = sa.create_engine(database_url, poolclass=sa.NullPool)
         (folder / "effects").touch()
         with self.engine.begin() as connection:
-            connection.exec_driver_sql("CREATE TABLE payments (id varchar(64))")
+            # With no unique key, so that a double shows.
+            columns = "id varchar(64), order_id integer, reference varchar(64)"
+            for table in ("payments", "bookings"):
+                connection.exec_driver_sql(f"CREATE TABLE {table} ({columns})")
             connection.exec_driver_sql("CREATE TABLE users (name varchar(64), role varchar(64))")
             users = [{"name": name, "role": role} for name, role in ROLES.items()]
             connection.execute(sa.text("INSERT INTO users VALUES (:name, :role)"), users)
@@ -73,6 +78,10 @@ class Deployment(contextlib.ExitStack):
     def web(self, *arguments, **options):
         """A gunicorn with one worker, so that a test knows which process it is talking to."""
         return self.add(Gunicorn(APP, *arguments, env=self.env(), **options))
+
+    def web_of_two(self):
+        """A gunicorn with two workers, which replaces one that is killed at once."""
+        return self.web("--config", Path(__file__).with_name("gunicorn.conf.py"), workers=2)
 
     def webs(self, count):
         started = [self.add(Gunicorn(APP, env=self.env()), wait=False) for _ in range(count)]
@@ -109,7 +118,7 @@ class Deployment(contextlib.ExitStack):
 
     def effects(self):
         """Every execution of a tool that has begun."""
-        return [json.loads(line) for line in (self.folder / "effects").read_text().splitlines()]
+        return Journal(self.folder / "effects").read()
 
     def query(self, statement):
         with self.engine.connect() as connection:

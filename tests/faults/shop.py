@@ -2,20 +2,25 @@
 
 Its actions append to a file, which stands for a payment provider: unlike a row, a line cannot be
 rolled back, so the file shows every execution that ever began. While the file `hold` exists, tools
-wait just after that point.
+wait just after that point. An atomic action pays by a row alone, so its line is only an attempt.
 """
 
 import json
 import os
 import time
+import uuid
 from pathlib import Path
 
-from flask import Flask, has_request_context, request
+import sqlalchemy as sa
+from flask import Flask, g, has_app_context, has_request_context, request
 from flask_sqlalchemy import SQLAlchemy
 
-from flask_agora import Actor, Agora, current_actor, current_call
+from flask_agora import Actor, Agora, ToolError, current_actor, current_call
+from tests.faults import traps
+from tests.faults.tools import KINDS
 
 FOLDER = Path(os.environ["SHOP_FOLDER"])
+TRAPS = traps.Traps(FOLDER)
 
 app = Flask(__name__, instance_path=str(FOLDER))
 app.config.update(json.loads(os.environ["SHOP_CONFIG"]))
@@ -52,18 +57,61 @@ def reach_the_outside(order):
 
 
 def note(**effect):
-    with (FOLDER / "effects").open("a") as file:
-        file.write(json.dumps(effect | {"pid": os.getpid()}) + "\n")
+    traps.Journal(FOLDER / "effects").add(effect | {"pid": os.getpid()})
     time.sleep(app.config.get("TOOL_SECONDS", 0))
     while (FOLDER / "hold").exists():
         time.sleep(0.02)
 
 
-def pay(order):
+def reach(point):
+    if has_app_context() and "payment" in g:
+        TRAPS.reach(KINDS[current_call.name], point, current_call.idempotency_key)
+
+
+def before_statement(connection, cursor, statement, *_):
+    if statement.startswith("INSERT INTO agora_receipts"):
+        reach(traps.BEFORE_RECEIPT)
+
+
+with app.app_context():
+    sa.event.listen(db.engine, "before_cursor_execute", before_statement)
+    sa.event.listen(db.engine, "commit", lambda connection: reach(traps.BEFORE_COMMIT))
+
+
+@agora.hook("after_tool")
+def before_the_record(call, result):
+    if "Paid" in result:
+        TRAPS.reach(KINDS[call.name], traps.AFTER_COMMIT, call.idempotency_key)
+    TRAPS.end(call.idempotency_key)
+
+
+def insert(table):
+    statement = f"INSERT INTO {table} VALUES (:id, :order, :reference)"
+    db.session.execute(db.text(statement), g.payment)
+
+
+def pay(order, *, commit=False):
     reach_the_outside(order)
-    row = {"id": current_call.idempotency_key}
-    db.session.execute(db.text("INSERT INTO payments VALUES (:id)"), row)
+    g.payment = {"id": current_call.idempotency_key, "order": order, "reference": uuid.uuid4().hex}
+    reach(traps.BEFORE_WRITING)
+    insert("payments")
+    if commit:
+        db.session.commit()
+    reach(traps.HALF_WAY)
     return f"Paid {order}"
+
+
+def pay_and_book(order):
+    """Careless: it commits half way. Each attempt has a reference, and so a result, of its own."""
+    message = pay(order, commit=True)
+    insert("bookings")
+    return {"message": message, "reference": g.payment["reference"]}
+
+
+def is_unpaid(order):
+    query = db.text("SELECT count(*) FROM payments WHERE order_id = :order")
+    if db.session.scalar(query, {"order": order}):
+        raise ToolError("That order is settled already.")
 
 
 @agora.tool
@@ -90,3 +138,29 @@ def notify(order: int) -> str:
     """Send a notice, to a provider that drops repeats of a key."""
     reach_the_outside(order)
     return f"Notified {order}"
+
+
+@agora.action
+def confirm_and_time_out(order: int) -> str:
+    """Pay, and never hear the provider's answer."""
+    pay(order)
+    raise TimeoutError
+
+
+@agora.action(approver="finance")
+def propose_and_refuse(order: int) -> str:
+    """Pay and commit, and only then refuse."""
+    pay(order, commit=True)
+    raise ToolError("The customer has no address.")
+
+
+@agora.action(atomic=True)
+def confirm_atomic(order: int) -> dict:
+    """Pay from the shop's own books once the requester confirms. Nothing here stops a double."""
+    return pay_and_book(order)
+
+
+@agora.action(approver="finance", atomic=True, check=is_unpaid)
+def propose_atomic(order: int) -> dict:
+    """The same, once finance approves. A repeat would be refused, and so be recorded as failed."""
+    return pay_and_book(order)

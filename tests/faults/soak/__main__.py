@@ -1,6 +1,7 @@
 """Drives turns through two gunicorn processes, PostgreSQL, Redis and RQ, and breaks them all.
 
-It exits with 1 if a message was lost, an action doubled or unapproved, or a run stuck.
+It exits with 1 if a message was lost, an action doubled, unapproved or misreported, an atomic
+action lost or unknown, or a run stuck; or if a trap caught nothing, so that it proves too little.
 """
 
 import argparse
@@ -14,9 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.faults.deployment import Deployment, obey
-from tests.faults.soak import audit
+from tests.faults.soak import actions, audit
 from tests.faults.soak.saboteur import Saboteur
 from tests.faults.soak.traffic import Customer, plan
+from tests.faults.soak.trapper import Trapper
 from tests.support.model_server import ModelServer, answer
 from tests.support.services import Postgres, Redis
 
@@ -32,9 +34,14 @@ def soak(turn_count, seed, stack):
     config = {"AGORA_LEASE_SECONDS": LEASE_SECONDS, "TOOL_SECONDS": 0.1}
     shop = Deployment(folder, model, postgres.create_database(), redis.url, **config)
     stack.enter_context(shop)
-    web = shop.web("--config", Path(__file__).with_name("gunicorn.conf.py"), workers=2)
+    web = shop.web_of_two()
     workers = [shop.bare_worker(), shop.preloaded_worker()]
-    saboteur = Saboteur(shop, web, workers, postgres, redis, random.Random(seed))
+    trapper = Trapper(shop.traps, turn_count, LEASE_SECONDS, random.Random(seed))
+    saboteur = Saboteur(shop, web, workers, postgres, redis, trapper, random.Random(seed))
+
+    def supervise():
+        saboteur.restart_workers()
+        trapper.wake_those_due()
 
     conversations = plan(turn_count, random.Random(seed))
     turns = [turn for conversation in conversations for turn in conversation]
@@ -44,17 +51,19 @@ def soak(turn_count, seed, stack):
         try:
             while not all(talk.done() for talk in talks):
                 accepted = sum(turn.run_id is not None for turn in turns)
+                trapper.set_those_due(accepted)
                 if accepted >= (saboteur.faults.total() + 1) * TURNS_A_FAULT:
                     print(f"{accepted:>6} turns: {saboteur.strike()}", file=sys.stderr)
-                saboteur.restart_workers()
+                supervise()
                 time.sleep(0.05)
         finally:
             customer.gave_up = True
             pool.shutdown(cancel_futures=True)
 
-    audit.settle(shop, saboteur.restart_workers)
+    audit.settle(shop, supervise, trapper)
     violations = audit.violations(shop, customer.user, turns)
     violations["conversations broken off"] = [repr(t.exception()) for t in talks if t.exception()]
+    violations["traps that caught nothing"] = trapper.missed()
     if any(violations.values()):
         logs = Path(tempfile.mkdtemp(prefix="agora-soak-"))
         for number, process in enumerate(shop.processes):
@@ -62,8 +71,9 @@ def soak(turn_count, seed, stack):
         print(f"The logs are in {logs}", file=sys.stderr)
     figures = {
         "faults": saboteur.faults,
-        "runs": audit.statuses(shop, "runs"),
-        "approvals": audit.statuses(shop, "approvals"),
+        "caught in actions": trapper.landed(),
+        "runs": audit.run_statuses(shop),
+        **actions.statuses(shop, turns),
         "executions": Counter(effect["tool"] for effect in shop.effects()),
         "clients": customer.counts,
     }

@@ -1,9 +1,10 @@
 """Compares what the clients were promised with the threads, the store and the outside world."""
 
 import contextlib
-from collections import Counter, defaultdict
+from collections import Counter
 
 from tests.faults.deployment import text_of
+from tests.faults.soak import actions
 from tests.support.agui import check_stream
 from tests.support.services import wait_until
 
@@ -13,21 +14,21 @@ _UNFINISHED = """
             SELECT run_id FROM agora_approvals WHERE status = 'pending')
     UNION ALL SELECT id, status FROM agora_approvals WHERE status IN ('approved', 'executing')
 """
-_ALLOWED = {
-    "approve": {"succeeded", "failed", "unknown"},
-    "reject": {"rejected"},
-    None: {"pending", "superseded"},
-}
 
 
-def settle(shop, supervise):
+def settle(shop, supervise, trapper):
     """Give recovery time to finish. What is left after that is stuck."""
+
+    def is_settled():
+        supervise()
+        return not (shop.query(_UNFINISHED) or trapper.held())
+
     with contextlib.suppress(AssertionError):
-        wait_until(lambda: supervise() or not shop.query(_UNFINISHED), 120, interval=0.25)
+        wait_until(is_settled, 120, interval=0.25)
 
 
-def statuses(shop, table):
-    return Counter(dict(shop.query(f"SELECT status, count(*) FROM agora_{table} GROUP BY status")))
+def run_statuses(shop):
+    return Counter(dict(shop.query("SELECT status, count(*) FROM agora_runs GROUP BY status")))
 
 
 def violations(shop, user, turns):
@@ -35,10 +36,6 @@ def violations(shop, user, turns):
     threads = {id: user.texts(id) for id in {turn.thread_id for turn in accepted}}
     stored = Counter(text for texts in threads.values() for text in texts)
     runs = Counter(thread_id for (thread_id,) in shop.query("SELECT thread_id FROM agora_runs"))
-    executions = defaultdict(list)
-    for effect in shop.effects():
-        if effect["tool"] != "lookup":
-            executions[effect["order"]].append(effect["key"])
     return {
         "accepted messages lost": [
             t.message for t in accepted if not stored[t.message] and not _withdrawn(shop, t)
@@ -47,14 +44,7 @@ def violations(shop, user, turns):
             *(turn.message for turn in accepted if stored[turn.message] > 1),
             *(runs - Counter(turn.thread_id for turn in accepted)),
         ],
-        "actions doubled": [t.message for t in turns if _is_doubled(t, executions[t.order])],
-        "actions unapproved": [
-            turn.message
-            for turn in turns
-            if executions[turn.order]
-            and (turn.verdict != "approve" or set(executions[turn.order]) != {turn.approval_id})
-        ],
-        "decisions lost or misreported": list(_misreported(shop, turns, executions)),
+        **actions.violations(shop, turns),
         "runs or actions stuck": shop.query(_UNFINISHED),
         "runs failed": shop.query("SELECT id, error_code FROM agora_runs WHERE status = 'failed'"),
         "streams wrong": [fault for t in accepted if (fault := _stream_fault(t, threads))],
@@ -66,23 +56,6 @@ def _withdrawn(shop, turn):
     """Its sender stopped it while it was still in the queue."""
     query = f"SELECT status, started_at FROM agora_runs WHERE id = '{turn.run_id}'"
     return turn.stopped and shop.query(query) == [("cancelled", None)]
-
-
-def _is_doubled(turn, keys):
-    """An idempotent action may be repeated, but only under one key."""
-    return len(set(keys) if turn.kind == "notify" else keys) > 1
-
-
-def _misreported(shop, turns, executions):
-    status_of = dict(shop.query("SELECT id, status FROM agora_approvals"))
-    paid = {id for (id,) in shop.query("SELECT id FROM payments")}
-    for turn in (turn for turn in turns if turn.approval_id):
-        status = status_of[turn.approval_id]
-        done = executions[turn.order] if turn.kind == "notify" else turn.approval_id in paid
-        allowed = status in _ALLOWED[turn.verdict] or (turn.stopped and status == "cancelled")
-        truthful = status == "unknown" or bool(done) == (status == "succeeded")
-        if not (allowed and truthful):
-            yield f"{turn.message}: {turn.verdict}, {status}, {'done' if done else 'not done'}"
 
 
 def _stream_fault(turn, threads):

@@ -6,11 +6,22 @@ from dataclasses import dataclass, field
 
 import httpx2
 
+from tests.faults.tools import is_confirmed
 from tests.support.web import EventStream
 
 TURNS_A_THREAD = 5
 PATIENCE_SECONDS = 120
-KINDS = {"hello": 40, "lookup": 25, "confirm": 15, "propose": 15, "notify": 5}
+TOOLS = {
+    "hello": 25,
+    "lookup": 15,
+    "confirm": 12,
+    "propose": 12,
+    "notify": 5,
+    "confirm_and_time_out": 3,
+    "propose_and_refuse": 3,
+    "confirm_atomic": 13,
+    "propose_atomic": 12,
+}
 VERDICTS = {"approve": 70, "reject": 15, None: 15}
 
 
@@ -18,7 +29,7 @@ VERDICTS = {"approve": 70, "reject": 15, None: 15}
 class Turn:
     order: int
     """Unique, so that each message and each execution can be traced to its turn."""
-    kind: str
+    tool: str
     verdict: str | None
     stopped: bool
     run_id: str | None = None
@@ -28,7 +39,7 @@ class Turn:
 
     @property
     def message(self):
-        return f"{self.kind} {self.order}"
+        return f"{self.tool} {self.order}"
 
 
 def plan(count, random):
@@ -37,7 +48,7 @@ def plan(count, random):
     def pick(weights):
         return random.choices(list(weights), list(weights.values()))[0]
 
-    turns = [Turn(n, pick(KINDS), pick(VERDICTS), random.random() < 0.03) for n in range(count)]
+    turns = [Turn(n, pick(TOOLS), pick(VERDICTS), random.random() < 0.03) for n in range(count)]
     return [turns[start : start + TURNS_A_THREAD] for start in range(0, count, TURNS_A_THREAD)]
 
 
@@ -74,7 +85,7 @@ class Customer:
         turn.approval_id = approval["id"]
         if turn.verdict is None:
             return
-        decider = self.user if turn.kind == "confirm" else self.finance
+        decider = self.user if is_confirmed(turn.tool) else self.finance
         self._request(decider, "POST", f"/approvals/{approval['id']}/{turn.verdict}", json={})
 
     def _read(self, turn, thread_id):
