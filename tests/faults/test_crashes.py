@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -121,6 +122,22 @@ def test_an_action_that_outlives_its_lease_is_unknown_until_its_late_result(
         os.kill(effect["pid"], signal.SIGSTOP)
     finance.wait_for(f"/approvals/{id}", "unknown")
     os.kill(effect["pid"], signal.SIGCONT)
+    assert finance.wait_for(f"/approvals/{id}", "succeeded")["result"] == "Paid 1"
+    assert len(shop.effects()) == len(shop.query("SELECT * FROM payments")) == 1
+
+
+def test_under_rq_an_action_runs_on_past_its_timeout_and_the_drain_to_its_late_result(
+    deploy, sqlite_url, redis_url
+):
+    drain = 0.1
+    shop = deploy(sqlite_url, redis_url, AGORA_TOOL_TIMEOUT=0.5, AGORA_DRAIN_SECONDS=drain)
+    web, _ = shop.web(), shop.bare_worker()
+    id, finance = shop.user(web).ask_for("propose 1"), shop.user(web, "finance")
+    with shop.tools_held():
+        finance.approve(id)
+        finance.wait_for(f"/approvals/{id}", "unknown")
+        # What is at issue is that nothing happens when this time has passed.
+        time.sleep(10 * drain)
     assert finance.wait_for(f"/approvals/{id}", "succeeded")["result"] == "Paid 1"
     assert len(shop.effects()) == len(shop.query("SELECT * FROM payments")) == 1
 
