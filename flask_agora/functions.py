@@ -11,6 +11,8 @@ from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
+from werkzeug.local import LocalProxy
+
 from flask_agora.errors import ConfigurationError, HostMistake
 
 Function = Callable[..., Any]
@@ -101,7 +103,8 @@ def require_plain(function: Function, what: str, *, may_yield: bool = False) -> 
 
 def finished(function: Function, value: Any, *, may_yield: bool = False) -> Any:
     """Return what the function returned, or raise `Unfinished` if that stands for work to come."""
-    if value is None or type(value) in (str, bool, dict, list):
+    # A proxy such as current_user has every special method, so it would pass for an awaitable.
+    if value is None or type(value) in (str, bool, dict, list, LocalProxy):
         return value
     is_generator = inspect.isgenerator(value) and value.gi_code.co_name != "<genexpr>"
     inner = innermost(function)

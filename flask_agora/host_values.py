@@ -32,6 +32,11 @@ def json_of(value: Any) -> str:
         raise NotJson(f"a {type(value).__name__}", f"Return plain data. {error}") from None
 
 
+def is_text(value: object) -> bool:
+    """A string, or a lazy one such as a translation, which has a string's methods."""
+    return isinstance(value, str) or hasattr(value, "casefold")
+
+
 def text_of(value: Any) -> str:
     """For people to read: a value's own text if it has one, else its JSON."""
     if isinstance(value, BaseModel | Response | bytes) or not _has_text(value):
@@ -85,7 +90,7 @@ def _converted(value: Any) -> Any:
     if isinstance(value, Set):
         # In one order in every process, so that a preview stays the same.
         return sorted(map(_plain, value), key=str)
-    if isinstance(value, Iterable) and not _has_text(value):
+    if isinstance(value, Iterable) and not (is_text(value) or isinstance(value, bytes | bytearray)):
         return [_plain(item) for item in value]
     try:
         return to_jsonable_python(clean(str(value)) if type(value) is str else value)
@@ -103,7 +108,7 @@ def _without_json_form(value: Any) -> Any:
 
 def _has_text(value: Any) -> bool:
     """Such as a lazy string. Any other object's ``str`` is its ``repr``, or a query's SQL."""
-    if isinstance(value, sa.Executable):
+    if isinstance(value, sa.Executable | sa.ClauseElement):
         return False
     return any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
 
@@ -111,8 +116,8 @@ def _has_text(value: Any) -> bool:
 def _body_of(response: Response) -> Any:
     if response.is_json:
         return _plain(response.get_json())
-    is_text = (response.mimetype or "").startswith("text/")
-    if not is_text or response.direct_passthrough or response.location:
+    is_page = (response.mimetype or "").startswith("text/")
+    if not is_page or response.direct_passthrough or response.location:
         raise NotJson("a Response that is a file or a redirect", "Return its data instead.")
     return clean(response.get_data(as_text=True))
 

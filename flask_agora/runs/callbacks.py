@@ -7,12 +7,7 @@ from werkzeug.wrappers import Response
 
 from flask_agora.errors import ConfigurationError
 from flask_agora.functions import Function, finished, name_of
-from flask_agora.host_values import NotJson, text_of
-
-
-def is_text(value: object) -> bool:
-    """A string, or a lazy one such as a translation, which has a string's methods."""
-    return isinstance(value, str) or hasattr(value, "casefold")
+from flask_agora.host_values import NotJson, is_text, text_of
 
 
 def as_text(value: object, source: str) -> str:

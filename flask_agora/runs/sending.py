@@ -13,12 +13,12 @@ from flask_agora.actors import Actor
 from flask_agora.agents import Agent
 from flask_agora.errors import ConfigurationError, Refusal, not_found
 from flask_agora.host import request_origin
+from flask_agora.host_values import is_text
 from flask_agora.identity import Identity
 from flask_agora.messages import Json, Message, Part, clean, estimate_tokens, new_id, text_part
 from flask_agora.records import Run, Thread
 from flask_agora.runs import lifecycle, loop, stopping, threads
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.callbacks import is_text
 from flask_agora.runs.change import Change, change
 from flask_agora.runs.follow import RunFollower
 from flask_agora.runs.money import budget, rate_limits

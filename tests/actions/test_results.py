@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 import sqlalchemy as sa
 from flask import jsonify, make_response, redirect
-from flask_babel import lazy_gettext
+from flask_babel import LazyString
 from pydantic import BaseModel
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 from werkzeug.local import LocalProxy
@@ -59,7 +59,7 @@ READABLE = {
     "a query": (lambda shop: shop.db.session.query(shop.Order.id, shop.Order.balance), ROWS),
     "a generator": (lambda shop: (row for row in rows(shop)), ROWS),
     "values": (
-        lambda shop: Found({date(2030, 1, 2): (Decimal("1.50"), lazy_gettext("Hi"), {2, 1})}),
+        lambda shop: Found({date(2030, 1, 2): (Decimal("1.50"), LazyString(lambda: "Hi"), {2, 1})}),
         {"found": {"2030-01-02": ["1.50", "Hi", [1, 2]]}},
     ),
     "a row in a dataclass": (lambda shop: Found(rows(shop).first()), {"found": ROW}),

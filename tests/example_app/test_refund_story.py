@@ -62,7 +62,8 @@ def test_a_refund_is_asked_for_approved_paid_once_and_shown(start, redis_url, sq
     expect(card).to_contain_text(re.compile(r"Already refunded\s*\$5.00\s*\(was \$0.00\)"))
     expect(chat.locator(".approval")).to_contain_text("(was $0.00)")
     assert_accessible(finance)
-    finance.screenshot(path="/tmp/changed.png"); customer.screenshot(path="/tmp/changed2.png")
+    finance.screenshot(path="/tmp/changed.png")
+    customer.screenshot(path="/tmp/changed2.png")
     button(finance, "Approve").click()
     expect(chat.locator(".approval .badge")).to_have_text("Approved")
 

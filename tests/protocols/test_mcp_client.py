@@ -239,6 +239,17 @@ def test_a_refused_action_is_not_sent_again_and_keeps_the_session(http_stub, imp
     assert (http_stub.methods.count("initialize"), http_stub.calls) == (1, [])
 
 
+@pytest.mark.parametrize(("code", "status"), [(-32602, "failed"), (-32603, "unknown")])
+def test_only_an_error_about_the_request_says_that_an_action_had_no_effect(
+    http_stub, importing, use, code, status
+):
+    host = importing(http_stub)
+    error = {"code": code, "message": "It went wrong"}
+    http_stub.refuses_a_call(400, {"jsonrpc": "2.0", "id": None, "error": error})
+    assert "It went wrong" in use(host, "charge")
+    assert [row["status"] for row in host.rows("approvals")] == [status]
+
+
 def test_a_redirect_is_followed_only_within_the_origin(http_stub, importing, use, caplog):
     host = importing(http_stub)
     http_stub.refuses_a_call(307, Location="/mcp/")

@@ -15,7 +15,14 @@ from flask import Flask
 from flask_agora.config.protocols import McpServer, ToolKind
 from flask_agora.errors import ConfigurationError, OutcomeUnknown, ToolError
 from flask_agora.features.mcp.client import Client
-from flask_agora.features.mcp.protocol import McpError, RpcError, TimedOut, Unanswered, Unsent
+from flask_agora.features.mcp.protocol import (
+    BEFORE_ANY_WORK,
+    McpError,
+    RpcError,
+    TimedOut,
+    Unanswered,
+    Unsent,
+)
 from flask_agora.messages import Json, clean_all
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.runtime import Runtime
@@ -150,7 +157,8 @@ class Source:
         except Unanswered as error:
             raise OutcomeUnknown(f"The server {self.name!r} was called, but {error}.") from error
         except RpcError as error:
-            raise ToolError(f"The server {self.name!r} answered with an error: {error}") from error
+            failure = ToolError if error.code in BEFORE_ANY_WORK else OutcomeUnknown
+            raise failure(f"The server {self.name!r} answered with an error: {error}") from error
         if result.get("resultType", "complete") != "complete":
             raise ToolError(f"The server {self.name!r} wants input that cannot be given here.")
         if result.get("isError"):

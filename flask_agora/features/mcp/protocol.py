@@ -22,6 +22,17 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 HEADER_MISMATCH = -32020
 UNSUPPORTED_VERSION = -32022
+BEFORE_ANY_WORK = frozenset(
+    {
+        PARSE_ERROR,
+        INVALID_REQUEST,
+        METHOD_NOT_FOUND,
+        INVALID_PARAMS,
+        HEADER_MISMATCH,
+        UNSUPPORTED_VERSION,
+    }
+)
+"""The errors with which a server refuses a request without acting on it."""
 
 
 class McpError(AgoraError):

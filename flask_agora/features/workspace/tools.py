@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from flask_agora.config.workspace import WorkspaceLimits, WorkspaceOptions
-from flask_agora.errors import Refusal, ToolError
+from flask_agora.errors import OutcomeUnknown, Refusal, ToolError
 from flask_agora.features.files import encoding_of
 from flask_agora.features.workspace.folder import File, Folder, describe_room, shown, split
 from flask_agora.features.workspace.patterns import matching
@@ -162,7 +162,8 @@ class WorkspaceTools:
         outcome = self.sandbox.run(command)
         if outcome.stopped:
             reason = _why_stopped(limits)[outcome.stopped]
-            raise ToolError(f"The command was stopped. {reason}\n{outcome.output}".strip())
+            # It may have changed files before it was stopped.
+            raise OutcomeUnknown(f"The command was stopped. {reason}\n{outcome.output}".strip())
         return outcome
 
     def _run_and_report(self, argv: list[str], stdin: bytes = b"") -> str:

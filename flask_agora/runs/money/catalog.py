@@ -9,9 +9,9 @@ from flask_agora.agents import Agent
 from flask_agora.config import Settings
 from flask_agora.declarations import Declarations
 from flask_agora.errors import ConfigurationError, Refusal
+from flask_agora.host_values import is_text
 from flask_agora.messages import Json
 from flask_agora.providers.base import Provider
-from flask_agora.runs.callbacks import is_text
 
 
 class Catalog:

@@ -60,6 +60,14 @@ def test_the_agent_computes_on_an_uploaded_csv_and_the_owner_downloads_the_resul
     assert f'href="{file["url"]}"' in user.get(f"/?thread={thread}").text
 
 
+def test_a_command_that_is_stopped_after_it_wrote_is_not_recorded_as_failed(make_host, model):
+    host = make_host(AGORA_WORKSPACE={"limits": {"seconds": 1}}, AGORA_PERMISSIONS=UNASKED)
+    user = host.user()
+    thread = run(user, model, "echo half > report; sleep 60")
+    assert download(user, thread, "report") == b"half\n"
+    assert [row["status"] for row in host.rows("approvals")] == ["unknown"]
+
+
 def test_reads_run_at_once_and_rules_apply_to_them(make_host, model):
     rules = {"mode": "acceptEdits", "deny": ["Read(private/**)"]}
     user = make_host(AGORA_WORKSPACE=True, AGORA_PERMISSIONS=rules).user()
