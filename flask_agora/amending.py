@@ -7,9 +7,10 @@ applied. So an edit changes only what differs, and the rest stays as the model g
 import dataclasses
 import re
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel
+from pydantic import AliasChoices
 from pydantic.fields import FieldInfo
 
 _DECIMAL = re.compile(r"-?\d+\.\d+")
@@ -35,7 +36,7 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _amend_object(given: dict[str, Any], value: Any, before: Any, after: Any) -> Any:
-    members = {shown: (names, inner) for shown, names, inner in members_of(value)}
+    members = {shown: (names, inner) for shown, names, inner in _members_of(value)}
     for key in [*after, *(before.keys() - after.keys())]:
         names, inner = members.get(key, ([key], None))
         name = next((name for name in names if name in given), names[0])
@@ -74,6 +75,43 @@ def ignored(before: Any, typed: Any, shown: Any) -> bool:
     return bool(shown == before != _MASK and one != other)
 
 
+def drifts(before: Any, typed: Any, shown: Any) -> bool:
+    """Whether a value that the editor left alone, or left out, has changed all the same."""
+    if typed == before:
+        return bool(shown != before)
+    if all(isinstance(each, dict) for each in (before, typed, shown)):
+        keys = before.keys() & shown.keys()
+        return any(drifts(before[key], typed.get(key, before[key]), shown[key]) for key in keys)
+    if all(isinstance(each, list) for each in (before, typed, shown)):
+        return any(
+            new != now if new in before else drifts(old, new, now)
+            for old, new, now in zip_longest(before, typed, shown)
+        )
+    return False
+
+
+def keep_drawn(edited: Any, typed: Any, before: Any, again: Any) -> Any:
+    """Put back in ``edited`` the defaults that are drawn anew each time, unless they were typed.
+
+    ``before`` and ``again`` are two validations of the unedited arguments.
+    """
+    dumps = edited, typed, before, again
+    if before == again:
+        return edited
+    if all(isinstance(each, dict) for each in dumps):
+        return {key: keep_drawn(*(each.get(key) for each in dumps)) for key in edited}
+    if all(isinstance(each, list) and len(each) == len(edited) for each in dumps):
+        return list(map(keep_drawn, *dumps))
+    return before if typed == before else edited
+
+
+def has_mask(given: Any) -> bool:
+    """Whether a secret's mask has taken the place of the secret."""
+    if isinstance(given, dict | list):
+        return any(map(has_mask, given.values() if isinstance(given, dict) else given))
+    return bool(given == _MASK)
+
+
 def plain(value: Any) -> Any:
     """For comparing: ``"40.00"`` as ``"40"``."""
     if isinstance(value, dict):
@@ -84,7 +122,7 @@ def plain(value: Any) -> Any:
     return value.rstrip("0").rstrip(".") if is_decimal else value
 
 
-def members_of(value: Any) -> Iterator[tuple[str, list[str], Any]]:
+def _members_of(value: Any) -> Iterator[tuple[str, list[str], Any]]:
     """Each member's key as it is shown, the keys under which it may be given, and its value."""
     if isinstance(value, dict):
         yield from ((key, [key], item) for key, item in value.items() if isinstance(key, str))
@@ -100,30 +138,3 @@ def _input_names(name: str, field: FieldInfo) -> list[str]:
     alias = field.validation_alias
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
     return [*(choice for choice in choices if isinstance(choice, str)), name]
-
-
-def sort_sets(value: Any, shown: Any) -> None:
-    """Order the lists that stand for sets, which each process would order in its own way."""
-    if isinstance(shown, list) and isinstance(value, set | frozenset):
-        shown.sort(key=repr)
-    elif isinstance(shown, list) and isinstance(value, list | tuple):
-        for item, shown_item in zip(value, shown, strict=False):
-            sort_sets(item, shown_item)
-    elif isinstance(shown, dict):
-        for key, _, inner in members_of(value):
-            sort_sets(inner, shown.get(key))
-
-
-def copy_fields_set(source: Any, target: Any) -> None:
-    """Leave unset the defaults that are unset in ``source``, for ``exclude_unset``."""
-    if isinstance(source, BaseModel) and isinstance(target, BaseModel):
-        for name in target.model_fields_set - source.model_fields_set:
-            field = type(target).model_fields.get(name)
-            is_drawn = field and field.default_factory not in (None, list, dict, set)
-            if is_drawn or getattr(source, name, None) == getattr(target, name):
-                target.model_fields_set.discard(name)
-    if isinstance(source, list | tuple) and isinstance(target, list | tuple):
-        for pair in zip(source, target, strict=False):
-            copy_fields_set(*pair)
-    for (*_, one), (*_, other) in zip(members_of(source), members_of(target), strict=False):
-        copy_fields_set(one, other)

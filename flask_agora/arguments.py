@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, Protocol
 
 import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from flask_agora import amending, functions
+from flask_agora import functions, pinning
 from flask_agora.errors import ConfigurationError, ToolError
 from flask_agora.messages import Json, clean_all
 
@@ -72,37 +72,40 @@ class SignatureArguments:
         del self.schema["title"]
         self._names = {key: str(field.alias) for key, field in self._model.model_fields.items()}
         core = repr(self._model.__pydantic_core_schema__)
-        self._has_sets = "set'" in core
+        self._has_sets, self._has_iterables = "set'" in core, "'generator'" in core
         self.runs_host_code = bool(_HOST_CODE.search(core))
 
-    def validate(self, given: Any) -> Valid:
+    def validate(self, given: Any, pinned: Json | None = None) -> Valid:
         try:
             parsed = self._model.model_validate(given)
+            if self._has_iterables:
+                pinning.listed(parsed)
         except ValidationError as error:
             raise ToolError(f"Invalid arguments. {problems(error)}") from None
-        values = {name: getattr(parsed, key) for key, name in self._names.items()}
-        shown = parsed.model_dump(mode="json", by_alias=True, warnings=False)
+        shown = self._shown(parsed)
+        if pinned is not None and shown != pinned:
+            shown = self._shown(pinning.pin(parsed, _dump(parsed), shown, pinned))
+        return Valid({name: getattr(parsed, key) for key, name in self._names.items()}, shown)
+
+    def _shown(self, parsed: BaseModel) -> Json:
+        shown = _dump(parsed, by_alias=True)
         if self._has_sets:
-            amending.sort_sets(values, shown)
-        return Valid(values, shown)
+            pinning.sort_sets(parsed, _dump(parsed), shown)
+        return shown
 
 
-def validate(arguments: Arguments, given: Any) -> Valid:
-    """Validate a copy, since a validator or a tool may change what it gets."""
-    return arguments.validate(clean_all(given))
+def _dump(parsed: BaseModel, *, by_alias: bool = False) -> Json:
+    return parsed.model_dump(mode="json", by_alias=by_alias, warnings=False)
 
 
-def as_shown(arguments: Arguments, given: Any, shown: Json) -> Valid:
-    """Validate again what was once shown so.
+def validate(arguments: Arguments, given: Any, pinned: Json | None = None) -> Valid:
+    """Validate a copy, since a validator or a tool may change what it gets.
 
-    What comes out differently now, such as a default of the current time, keeps its shown value.
+    What differs from ``pinned``, such as a default of the current time, takes that value.
     """
-    valid = validate(arguments, given)
-    if valid.shown == shown:
-        return valid
-    pinned = validate(arguments, amending.amend(given, valid.values, valid.shown, shown))
-    amending.copy_fields_set(valid.values, pinned.values)
-    return pinned
+    if isinstance(arguments, SignatureArguments):
+        return arguments.validate(clean_all(given), pinned)
+    return arguments.validate(clean_all(given))
 
 
 def _fields(function: Callable[..., Any], name: str) -> list[tuple[Any, Any]]:

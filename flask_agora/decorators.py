@@ -7,7 +7,7 @@ from flask_agora.agents import Agent
 from flask_agora.declarations import Declarations, OutputProcessor
 from flask_agora.errors import ConfigurationError
 from flask_agora.functions import Function, checked, name_of
-from flask_agora.hooks import host_hook, host_hooks
+from flask_agora.hooks import host_hook, host_hooks, require_hook_name
 from flask_agora.tools import Mode, Nobody, Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -163,6 +163,7 @@ class Decorators:
 
     def hook(self, name: str, *, priority: int = 0) -> Callable[[F], F]:
         """Call the function at the point ``name``. Higher priorities go first."""
+        require_hook_name(name)
 
         def register(function: F) -> F:
             self._declarations.add_hooks(host_hook(name, function, priority))

@@ -24,6 +24,7 @@ HOST_HOOKS = (
     "persisted",  # (run, message): observer
     "run_end",  # (run): observer
 )
+_GUARDS = ("tool_authorize", "governance_authorize", "dashboard_authorize", "approval_policy")
 FEATURE_HOOKS = (
     "send",  # (submission) -> Run | None: check or change it; a run answers in its place
     "input",  # (actor, thread_id | None, value) -> value: what a user writes outside a message
@@ -56,9 +57,12 @@ class Hook(NamedTuple):
     """Higher runs first; ties run in the order of registration."""
 
 
-def host_hook(name: str, function: Function, priority: int) -> Hook:
+def require_hook_name(name: str) -> None:
     if name not in HOST_HOOKS:
         raise ConfigurationError(f"{name!r} is not a hook. The hooks: {', '.join(HOST_HOOKS)}.")
+
+
+def host_hook(name: str, function: Function, priority: int) -> Hook:
     return Hook(name, checked(function, f"The {name} hook"), priority)
 
 
@@ -67,6 +71,11 @@ def host_hooks(plugin: object) -> list[Hook]:
     hooks = [host_hook(*hook) for hook in hooks_of(plugin, HOST_HOOKS)]
     missing = [name for name in HOST_HOOKS if not callable(getattr(plugin, name, None))]
     for method, _ in inspect.getmembers_static(plugin, inspect.isroutine):
+        if method in _GUARDS:
+            raise ConfigurationError(
+                f"The method {method} of the plugin {plugin!r} is not a hook, so it would guard "
+                "nothing. Declare it with its decorator, or start its name with an underscore."
+            )
         if not method.startswith("_") and (meant := _hook_meant_by(method, missing)):
             raise ConfigurationError(
                 f"The method {method} of the plugin {plugin!r} is not a hook. Did you mean "

@@ -60,6 +60,8 @@ def host_context(app: Flask, origin: Json, user_id: object = None) -> Iterator[N
         with host_writes.guarded_by(None):
             if user_id is not None and (user := load_user(app, user_id)) is not None:
                 g._login_user = user
+            # The host's code may start with `db.session.begin()`.
+            host_writes.release_connection(app)
             yield
     finally:
         error = sys.exception()

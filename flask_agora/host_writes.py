@@ -20,6 +20,7 @@ _CONTROL = {"", "begin", "start", "savepoint", "release", "rollback", "show", "d
 _SETTINGS = {"set", "reset", "pragma", "lock", "explain", "use", "declare", "fetch", "close"}
 _COMMITS = {"commit", "end"}
 _ROW_WRITES = {"insert", "update", "delete", "replace"}
+_UNBEGUN_WRITES = {"with", "create", "drop", "alter"}
 _NESTED_WRITE = re.compile(r"[()]\s*(?:insert\s+into|update\s|delete\s+from|merge\s+into)", re.I)
 _FUNCTION_CALL = re.compile(
     r"\b(?!(?:count|sum|avg|min|max|lower|upper|coalesce|cast|exists|in)\()\w+\(", re.I
@@ -69,6 +70,8 @@ class Guard:
     ) -> str:
         """Return the statement to execute."""
         is_mysql = connection.dialect.name in ("mysql", "mariadb")
+        if connection.dialect.name == "sqlite":
+            _begin_for_sqlite3(connection, cursor, statement, changes)
         if changes is Changes.CERTAIN and autocommits(connection):
             self.before_commit(connection, changes)
         elif first_word(statement) in _COMMITS or (
@@ -136,7 +139,7 @@ def roll_back_session(session: Any) -> None:
 
 
 def release_connection(app: Flask) -> None:
-    """Before a long wait, give back the connection that the login loader took.
+    """End the transaction that the login loader began, and give back its connection.
 
     A session that may hold anything of the host's is left alone.
     """
@@ -165,6 +168,16 @@ def autocommits(connection: sa.Connection) -> bool:
     if hasattr(driver, "get_autocommit"):
         return bool(driver.get_autocommit())
     return getattr(driver, "autocommit", False) is True
+
+
+def _begin_for_sqlite3(
+    connection: sa.Connection, cursor: Any, statement: str, changes: Changes
+) -> None:
+    """``sqlite3`` begins a transaction only for a plain row write, so these would commit unseen."""
+    word = first_word(statement)
+    writes = word == "savepoint" or (changes is Changes.CERTAIN and word in _UNBEGUN_WRITES)
+    if writes and not (cursor.connection.in_transaction or autocommits(connection)):
+        cursor.execute("BEGIN")
 
 
 def first_word(statement: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
+from flask_agora.callbacks import as_text
 from flask_agora.declarations import OutputProcessor
 from flask_agora.errors import ConfigurationError
 from flask_agora.features.replies import filter_text
@@ -13,7 +14,6 @@ from flask_agora.functions import name_of
 from flask_agora.host_values import is_text
 from flask_agora.providers.base import Chunk, ModelRequest, Reply, ThinkingDelta
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.callbacks import as_text
 from flask_agora.runs.runtime import Runtime
 
 _MIN_STEP = 16

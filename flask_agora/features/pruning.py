@@ -5,6 +5,7 @@ import time
 import sqlalchemy as sa
 
 from flask_agora.runs.runtime import Runtime
+from flask_agora.store.database import insert_missing
 from flask_agora.store.tables.core import counters, threads
 
 INTERVAL_SECONDS = 3600
@@ -47,5 +48,5 @@ class Schedule:
                 return False
         claim = counters.update().where(row, counters.c.value <= now)
         with store.write() as connection:
-            connection.execute(store.insert_missing(counters), {"name": _NEXT, "value": 0})
+            connection.execute(insert_missing(connection, counters), {"name": _NEXT, "value": 0})
             return bool(connection.execute(claim.values(value=now + INTERVAL_SECONDS)).rowcount)

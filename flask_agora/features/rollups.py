@@ -19,8 +19,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
+from flask_agora.store import counters
 from flask_agora.store.tables.console import rollups, spenders
-from flask_agora.store.tables.core import calls, counters, runs
+from flask_agora.store.tables.core import calls, runs
 from flask_agora.store.tables.money import ledger
 
 if TYPE_CHECKING:
@@ -231,10 +232,7 @@ class Rollups:
     def _turn(self) -> Iterator[sa.Connection]:
         """A transaction in which no other process writes rollups."""
         with self._store.write() as connection:
-            lock = counters.update().where(counters.c.name == _LOCK).values(value=0)
-            while not connection.execute(lock).rowcount:
-                row = {"name": _LOCK, "value": 0}
-                connection.execute(self._store.insert_missing(counters), row)
+            counters.lock(connection, _LOCK)
             yield connection
 
     def _store_sums(self, connection: sa.Connection, totals: Totals) -> None:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
+from flask_agora.callbacks import as_text
 from flask_agora.memo import Memo
 from flask_agora.messages import Message, context_part
 from flask_agora.providers.base import ModelRequest
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.callbacks import as_text
 from flask_agora.runs.runtime import Runtime
 from flask_agora.runs.sending import Submission
 

@@ -5,6 +5,7 @@ import logging
 from flask import Flask, has_request_context
 
 from flask_agora.actors import ALL_TENANTS, Actor, AllTenants, stored_under
+from flask_agora.callbacks import plain_answer
 from flask_agora.declarations import Declarations
 from flask_agora.errors import Disowned
 from flask_agora.identity.loaders import Identity, Loaded, Loaders
@@ -97,7 +98,7 @@ class Identities:
         if authorize is None or actor.anonymous:
             return None
         try:
-            answer: object = authorize(actor)
+            answer = plain_answer(authorize, actor)
         except Exception:
             log.exception("governance_authorize failed, so it refuses.")
             return None

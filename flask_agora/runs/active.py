@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from flask_agora import arguments, events, host_writes
+from flask_agora import amending, arguments, events, host_writes
 from flask_agora.actors import Actor
 from flask_agora.agents import Agent, Persona
 from flask_agora.cost import Usage
@@ -232,12 +232,22 @@ class ActiveCall:
     def validate(self, shown: Json | None = None) -> None:
         """Make fresh values from `given`; with ``shown``, the values that were once shown so."""
         with self.validating():
-            if shown is None:
-                self.values, self.arguments = arguments.validate(self.tool.arguments, self.given)
-            else:
-                self.values, self.arguments = arguments.as_shown(
-                    self.tool.arguments, self.given, shown
-                )
+            self.values, self.arguments = arguments.validate(self.tool.arguments, self.given, shown)
+
+    def amend(self, before: Json, after: Json) -> Json:
+        """Change `given` as its shown form was changed. Return the form to `validate` with.
+
+        A default that is drawn anew each time, such as an id, keeps the value that was shown.
+        """
+        given = amending.amend(self.given, self.values, before, after)
+        if amending.has_mask(given) and not amending.has_mask(self.given):
+            raise ToolError("That change needs the secret beside it to be given as well.")
+        with self.validating():
+            again, edited = (
+                arguments.validate(self.tool.arguments, g) for g in (self.given, given)
+            )
+        self.given = given
+        return dict(amending.keep_drawn(edited.shown, after, before, again.shown))
 
     def restore(self, approval: Approval) -> None:
         """Make the values that an approval stands for."""

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from flask_agora import events, signals
+from flask_agora.callbacks import plain_answer
 from flask_agora.errors import Refusal, RunFailure
 from flask_agora.globals import actor_var, run_var
 from flask_agora.runs import lifecycle, prompt, results, stopping
@@ -109,7 +110,8 @@ def _start(run: ActiveRun) -> None:
     if run.record.step == 0:
         signals.notify(signals.run_started, run.runtime.app, run=run.record)
         for hook in run.runtime.hooks["run_start"]:
-            hook(run)
+            if plain_answer(hook, run) is False:
+                raise RunFailure("run_refused", "A check on this run refused it.")
         prompt.add_context(run)
 
 

@@ -1,12 +1,12 @@
 """Builds what the model is sent."""
 
+from flask_agora.callbacks import as_text
 from flask_agora.functions import finished
 from flask_agora.host_values import is_text
 from flask_agora.memo import Memo
 from flask_agora.messages import Message, clean_all, context_part, text_tokens
 from flask_agora.providers.base import ModelRequest, ToolSpec
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.callbacks import as_text
 from flask_agora.runs.governance import gate
 from flask_agora.store import rows
 

@@ -164,14 +164,15 @@ class Store:
                 _begin_immediate(connection.connection.driver_connection, redoable)
             yield connection
 
-    def insert_missing(self, table: sa.Table) -> sa.Insert:
-        """An INSERT that does nothing if the key is there already."""
-        if self.dialect == "mysql":
-            key = next(iter(table.primary_key))
-            return mysql.insert(table).on_duplicate_key_update({key.name: key})
-        dialect: Any = sqlite if self.dialect == "sqlite" else postgresql
-        statement: sa.Insert = dialect.insert(table).on_conflict_do_nothing()
-        return statement
+
+def insert_missing(connection: sa.Connection, table: sa.Table) -> sa.Insert:
+    """An INSERT that does nothing if the key is there already."""
+    if connection.dialect.name in ("mysql", "mariadb"):
+        key = next(iter(table.primary_key))
+        return mysql.insert(table).on_duplicate_key_update({key.name: key})
+    dialect: Any = sqlite if connection.dialect.name == "sqlite" else postgresql
+    statement: sa.Insert = dialect.insert(table).on_conflict_do_nothing()
+    return statement
 
 
 def _begin_immediate(connection: Any, redoable: bool) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_agora.identity.users import UserKey
-from flask_agora.store.database import Store
+from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.tables.core import logins
 
 _TRAITS = ("email", "username", "created_at")
@@ -68,7 +68,7 @@ class Logins:
         if record:
             row = {"tenant": tenant, "owner": owner, "model": key.model, "user_id": key.id}
             with self._store.write() as connection:
-                connection.execute(self._store.insert_missing(logins), row | latest)
+                connection.execute(insert_missing(connection, logins), row | latest)
         return owner
 
 

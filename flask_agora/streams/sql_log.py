@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from flask_agora.store.database import Store
+from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.tables.core import counters, events
 from flask_agora.streams.log import REPLAY_SECONDS, Batch
 
@@ -34,7 +34,7 @@ class SqlLog:
             # The counter's lock makes ids commit in order, so a reader never passes one by.
             while not connection.execute(_ADVANCE, {"by": len(bodies)}).rowcount:
                 first = {"name": "events", "value": 0}
-                connection.execute(self._store.insert_missing(counters), first)
+                connection.execute(insert_missing(connection, counters), first)
             start = connection.execute(_HEAD).scalar_one() - len(bodies) + 1
             rows = [
                 {"id": id, "thread_id": thread_id, "body": body, "created_at": now}

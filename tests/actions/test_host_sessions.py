@@ -4,7 +4,9 @@ import contextlib
 
 import pytest
 import sqlalchemy as sa
+from flask_login import LoginManager
 
+from flask_agora import NOBODY, ToolError
 from flask_agora.testing import call
 
 INSERT = "INSERT INTO payment (amount) VALUES (40)"
@@ -126,3 +128,38 @@ def test_what_the_host_does_not_commit_we_do_not(shop):
     shop.app.before_request(lambda: shop.db.session.execute(sa.text(INSERT)) and None)
     shop.send()
     assert shop.paid == []
+
+
+def in_a_savepoint(shop):
+    with shop.db.session.begin_nested():
+        shop.db.session.add(shop.Payment(amount=40))
+
+
+def after_a_with_clause(shop):
+    insert = "WITH new AS (SELECT 40) INSERT INTO payment (amount) SELECT * FROM new"
+    shop.db.session.execute(sa.text(insert))
+
+
+@pytest.mark.parametrize("write", [in_a_savepoint, after_a_with_clause])
+def test_sqlite_commits_nothing_by_itself(shop, write):
+    def refuse():
+        write(shop)
+        raise ToolError("No.")
+
+    shop.agora.tool(name="read")(lambda: write(shop))
+    shop.agora.action(name="refuse", approver=NOBODY)(refuse)
+    shop.agora.action(name="act", approver=NOBODY)(lambda: write(shop))
+    assert shop.call([call("read"), call("refuse")])["status"] == "failed"
+    assert shop.paid == []
+    assert (shop.call(call("act"))["status"], shop.paid) == ("succeeded", [40])
+
+
+def test_an_action_can_begin_its_own_transaction_after_the_user_was_loaded(shop):
+    LoginManager(shop.app).user_loader(lambda id: shop.db.session.get(shop.Order, int(id)))
+
+    @shop.agora.action(approver=NOBODY)
+    def pay():
+        with shop.db.session.begin():
+            shop.db.session.add(shop.Payment(amount=40))
+
+    assert (shop.call(call("pay"))["status"], shop.paid) == ("succeeded", [40])

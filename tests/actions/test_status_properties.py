@@ -51,7 +51,7 @@ class World:
             db.create_all()
 
     def play(self, program):
-        """Return the statuses that its call had, before and after it stopped hanging, and its rows."""
+        """Return its call's statuses, before and after it stopped hanging, and its rows."""
         serial = len(self.programs)
         self.programs.append(program)
         try:
@@ -99,8 +99,9 @@ def test_no_status_is_untrue(make_host, database_url, commits_at_teardown):
     # An attempt that meets the lock of one that hangs should give up soon.
     url = f"{database_url}?timeout=0.05" if is_sqlite else database_url
     world = World(make_host(SQLALCHEMY_DATABASE_URI=url), commits_at_teardown)
+    least = 150 if is_sqlite else 40
     chance, reached = random.Random(f"{url.partition(':')[0]} {commits_at_teardown}"), Counter()
-    for _ in range(150 if is_sqlite else 50):
+    while reached.total() < 400 and (reached.total() < least or reached.keys() != REACHABLE):
         program = some_program(chance)
         statuses, rows = world.play(program)
         print(program, statuses, rows)

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import re
 
@@ -95,7 +96,7 @@ def test_labels_are_asked_for_once_in_a_response(shop):
     story, asked = play(shop), []
     play(shop, user="neighbour")
 
-    @shop.agora.actor_directory
+    @functools.partial(shop.redeclare, "actor_directory")
     def directory(actors):
         asked.append(sorted((actor.id, actor.tenant) for actor in actors))
         return [Actor(7, "Of a", tenant="a"), Actor(8, "Of b", tenant="b")]
@@ -112,7 +113,7 @@ def test_labels_are_asked_for_once_in_a_response(shop):
 def test_a_directory_that_fails_leaves_the_ids(shop, caplog):
     script(shop, "Hello.")
     shop.user().chat()
-    shop.agora.actor_directory(lambda actors: {"7": "Customer"})
+    shop.redeclare("actor_directory", lambda actors: {"7": "Customer"})
     [run] = shop.user("admin").get("/governance/runs").json["items"]
     assert (run["actor"], run["actorLabel"]) == ("7", None)
     assert "must return Actors" in caplog.text

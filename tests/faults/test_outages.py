@@ -1,5 +1,6 @@
 """The database or Redis goes away and comes back, and no process of the app is restarted."""
 
+import functools
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -75,7 +76,7 @@ def test_an_accepted_message_is_acknowledged_though_the_hosts_connection_has_die
     host = make_host(SQLALCHEMY_DATABASE_URI=postgresql_url, AGORA_EAGER=False)
     backends = []
 
-    @host.agora.identity_loader
+    @functools.partial(host.redeclare, "identity_loader")
     def from_the_database():
         backends.append(host.db.session.scalar(host.db.text("SELECT pg_backend_pid()")))
         return "7", "a"

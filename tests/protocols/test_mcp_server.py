@@ -183,7 +183,7 @@ def test_headers_must_name_a_known_version_and_agree_with_the_body(shop):
     ],
 )
 def test_the_conformance_scenarios_for_a_tool_server_pass(shop, serve, tmp_path, scenario):
-    shop.agora.identity_loader(lambda: ("7", "a"))
+    shop.redeclare("identity_loader", lambda: ("7", "a"))
     shop.app.config["TRUSTED_HOSTS"] = ["127.0.0.1"]
     shop.agora.tool(name="test_simple_text")(lambda: "This is a simple text response for testing.")
 

@@ -70,6 +70,11 @@ class Host:
     def runtime(self):
         return get_runtime(self.app)
 
+    def redeclare(self, decorator, function):
+        """Replace a callback that this host has declared already."""
+        del self.app.extensions["agora"].declarations.callback[decorator]
+        return getattr(self.agora, decorator)(function)
+
     def user(self, name="customer"):
         """A client that is signed in as one of `actors`; with `None`, signed out."""
         return User(self.app, name)

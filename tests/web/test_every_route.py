@@ -161,7 +161,7 @@ def test_input_at_the_limits_is_accepted(host):
 def test_unknown_routes_and_errors_have_the_same_shape(host):
     assert refusal(host.user().get("/nothing")) == (404, "not_found")
     assert refusal(host.user().get("/stream")) == (405, "method_not_allowed")
-    host.agora.identity_loader(lambda: {}["secret"])
+    host.redeclare("identity_loader", lambda: {}["secret"])
     response = host.user().get("/threads")
     assert (refusal(response), "secret" in response.text) == ((500, "internal_error"), False)
 

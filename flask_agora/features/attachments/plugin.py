@@ -9,6 +9,7 @@ from typing import ClassVar
 
 import sqlalchemy as sa
 
+from flask_agora.callbacks import as_text
 from flask_agora.errors import Refusal, not_found
 from flask_agora.features.attachments.intake import MAX_PICTURES, MAX_REQUEST_BYTES
 from flask_agora.features.attachments.uploads import Attachment, Uploads, switched_off
@@ -18,11 +19,11 @@ from flask_agora.messages import Json, Message, Part, context_part
 from flask_agora.providers.base import ModelRequest
 from flask_agora.records import Run, Thread
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.callbacks import as_text
 from flask_agora.runs.change import Change
 from flask_agora.runs.runtime import Runtime
 from flask_agora.runs.sending import Submission
 from flask_agora.store import rows
+from flask_agora.store.database import insert_missing
 from flask_agora.store.tables.knowledge import attachment_uses, attachments
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ class Attachments:
         # The files of a message that is still queued go with its deleted thread too.
         if (begins or tx.root.deleted_at) and (ids := run.input.get("attachments")):
             uses = [{"thread_id": run.thread_id, "attachment_id": id} for id in ids]
-            tx.connection.execute(self._runtime.store.insert_missing(attachment_uses), uses)
+            tx.connection.execute(insert_missing(tx.connection, attachment_uses), uses)
             sent = attachments.update().where(_a.id.in_(ids), _a.stored)
             tx.connection.execute(sent.values(expires_at=None))
             tx.thread(run.thread_id).state.setdefault("files_after", 0)

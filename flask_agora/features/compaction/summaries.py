@@ -13,6 +13,7 @@ from flask_agora.messages import Message, context_part, new_id
 from flask_agora.records import Run, Thread
 from flask_agora.runs.change import Change
 from flask_agora.runs.runtime import Runtime
+from flask_agora.store.database import insert_missing
 from flask_agora.store.tables.context import summaries
 
 MAX_ATTEMPTS = 3
@@ -63,7 +64,7 @@ def _unwritten(thread_id: str, after: int) -> Any:
 def open_stretch(runtime: Runtime, connection: sa.Connection, run: Run, after: int) -> bool:
     """Note that a summary is wanted. False if it was already."""
     row = {"thread_id": run.thread_id, "after_seq": after, "run_id": run.id, "attempts": 0}
-    connection.execute(runtime.store.insert_missing(summaries), {**row, **run.scope})
+    connection.execute(insert_missing(connection, summaries), {**row, **run.scope})
     wanted = {"run_id": run.id, "attempts": 0, "due_at": _lease_end(runtime)}
     idle = _unwritten(run.thread_id, after).where(_c.due_at.is_(None))
     return connection.execute(idle.values(wanted)).rowcount == 1

@@ -8,6 +8,7 @@ from typing import Any
 
 from flask_agora import signals
 from flask_agora.actors import Actor
+from flask_agora.callbacks import verdict_of
 from flask_agora.config.context import Stage
 from flask_agora.errors import ToolError
 from flask_agora.features.guardrails.rules import (
@@ -21,7 +22,6 @@ from flask_agora.features.guardrails.rules import (
 )
 from flask_agora.features.guardrails.vault import Vault
 from flask_agora.messages import Json
-from flask_agora.runs.callbacks import verdict_of
 from flask_agora.runs.runtime import Runtime
 
 log = logging.getLogger(__name__)

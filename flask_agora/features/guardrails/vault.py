@@ -13,6 +13,7 @@ from flask_agora.actors import Scope
 from flask_agora.features.guardrails.rules import label
 from flask_agora.messages import new_id
 from flask_agora.runs.runtime import Runtime
+from flask_agora.store.database import insert_missing
 from flask_agora.store.rows import owned
 from flask_agora.store.tables.context import redactions
 
@@ -42,7 +43,7 @@ class Vault:
             for name, value in values.items()
         ]
         with self._store.write() as connection:
-            connection.execute(self._store.insert_missing(redactions), rows)
+            connection.execute(insert_missing(connection, redactions), rows)
         return [str(row["id"]) for row in rows]
 
     def assign(self, connection: sa.Connection, ids: list[str], thread_id: str) -> None:

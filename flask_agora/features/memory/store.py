@@ -12,6 +12,7 @@ from flask_agora.actors import ALL_TENANTS, Actor, AllTenants, Scope, scope_text
 from flask_agora.errors import ConfigurationError, Refusal, not_found
 from flask_agora.messages import clean
 from flask_agora.runs.runtime import Runtime
+from flask_agora.store.database import insert_missing
 from flask_agora.store.rows import owned
 from flask_agora.store.tables.context import memories
 
@@ -128,6 +129,6 @@ class Memories:
         now = time.time()
         values = {"text": text, "author": author, "pinned": pinned, "updated_at": now}
         fixed = {"id": id, **home, "name": key, "created_at": now}
-        connection.execute(self._store.insert_missing(memories), fixed | values)
+        connection.execute(insert_missing(connection, memories), fixed | values)
         connection.execute(memories.update().where(_c.id == id).values(values))
         return _memory(connection.execute(memories.select().where(_c.id == id)).one())

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from flask_agora.actors import Actor
+from flask_agora.callbacks import as_text
 from flask_agora.errors import ConfigurationError
 from flask_agora.features.retrieval.passages import Passage
 from flask_agora.features.retrieval.scope import rules_out, stored_tenant, tenants_of
-from flask_agora.runs.callbacks import as_text
 
 _SOURCE = "The retriever"
 

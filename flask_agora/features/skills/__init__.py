@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from flask_agora.actors import Actor
+from flask_agora.callbacks import as_text
 from flask_agora.errors import ConfigurationError, Refusal, ToolError
 from flask_agora.features.skills import folders
 from flask_agora.features.skills.skill import SCOPES, Report, Skill
 from flask_agora.functions import Function, name_of
 from flask_agora.globals import current_run
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.callbacks import as_text
 from flask_agora.runs.runtime import Runtime
 from flask_agora.tools import Tool
 

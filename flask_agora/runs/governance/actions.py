@@ -16,9 +16,8 @@ from flask_agora.runs.active import ActiveCall
 from flask_agora.runs.change import Change, change
 from flask_agora.runs.governance import approvals, execution, floods, gate, pauses, rivals
 from flask_agora.runs.invoke import Outcome, success
-from flask_agora.store import rows
+from flask_agora.store import counters, rows
 from flask_agora.store.database import is_outage
-from flask_agora.store.tables.core import counters
 
 if TYPE_CHECKING:
     from flask_agora.runs.runtime import Runtime
@@ -139,9 +138,7 @@ def _proposals(status: str) -> sa.ColumnElement[bool]:
 
 def _count_executing(tx: Change) -> int:
     """Under a lock that lasts until the commit, so that two claims cannot both see room."""
-    lock = {"name": "executing", "value": 0}
-    tx.connection.execute(tx.runtime.store.insert_missing(counters), lock)
-    tx.connection.execute(counters.update().where(counters.c.name == lock["name"]).values(value=0))
+    counters.lock(tx.connection, "executing")
     return tx.connection.scalar(sa.select(sa.func.count()).where(_proposals("executing"))) or 0
 
 

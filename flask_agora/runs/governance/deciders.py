@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from flask_agora.actors import ALL_TENANTS, Actor
+from flask_agora.callbacks import verdict_of
 from flask_agora.errors import not_found
 from flask_agora.records import Approval
 from flask_agora.result import View
@@ -47,7 +48,7 @@ def may_decide(runtime: Runtime, actor: Actor, approval: Approval) -> bool:
     if not (entitled and tool and tool.can_decide):
         return entitled
     try:
-        return bool(tool.can_decide(actor, View(copy.deepcopy(approval_view(approval)))))
+        return verdict_of(tool.can_decide, actor, View(copy.deepcopy(approval_view(approval))))
     except Exception:
         log.exception("can_decide of %s failed, so it refuses.", approval.tool)
         return False

@@ -46,13 +46,15 @@ def decide(
     seen = visible(runtime, actor, id)
     if approve:
         seen = revisions.current(runtime, seen)
+    is_open = approve and seen.status == "pending" and seen.expires_at > time.time()
+    # First, since the revision that this actor saw may have been theirs to decide.
+    if is_open and revision != seen.revision:
+        raise revisions.changed(seen)
     if not may_decide(runtime, actor, seen):
         raise Refusal(403, "forbidden", "You may see this approval, but not decide it.")
     edit, reason = None, reason and _screened(runtime, seen, reason)
-    if approve and seen.status == "pending" and seen.expires_at > time.time():
+    if is_open:
         _refuse_if_paused(runtime, seen)
-        if revision != seen.revision:
-            raise revisions.changed(seen)
         if arguments is not None and arguments != seen.arguments:
             edit = edits.check(runtime, actor, seen, arguments)
     with runtime.eagerly(), change(runtime, seen.thread_id) as tx:

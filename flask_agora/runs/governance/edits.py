@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from flask_agora import amending
 from flask_agora.actors import Actor
@@ -54,7 +54,9 @@ def _admit(runtime: Runtime, approval: Approval, typed: Json) -> Edit | None:
     old = ActiveCall(run, record, gate.permitted(run, approval.tool), {})
     with gate.refusing(run):
         old.restore(approval)
-    call, requirement = gate.admit(run, record, {old.name: old.tool}, _given(old, typed))
+        edited = replace(old)
+        shown = edited.amend(old.arguments, typed)
+    call, requirement = gate.admit(run, record, {old.name: old.tool}, edited.given, shown)
     if amending.ignored(old.arguments, typed, call.arguments):
         raise ToolError("One of the changes would have no effect, so nothing was approved.")
     if (call.arguments, call.values) == (old.arguments, old.values):
@@ -63,18 +65,15 @@ def _admit(runtime: Runtime, approval: Approval, typed: Json) -> Edit | None:
         # It would need nobody, so the approval that it is getting is more than enough.
         requirement = Requirement(approval.approver, approval.mode, 0)
         requirement.details = gate.shown_beside(call)
-    return Edit(call, requirement, approves=_shows_as_typed(old, call))
-
-
-def _given(old: ActiveCall, shown: Json) -> Any:
-    return amending.amend(old.given, old.values, old.arguments, shown)
+    has_drifted = amending.drifts(old.arguments, typed, call.arguments)
+    return Edit(call, requirement, approves=not has_drifted and _shows_as_typed(old, call))
 
 
 def _shows_as_typed(old: ActiveCall, new: ActiveCall) -> bool:
     """Not so under a validator that converts, such as from dollars to cents."""
-    again = replace(old, given=_given(old, new.arguments))
+    again = replace(old)
     try:
-        again.validate()
+        again.validate(again.amend(old.arguments, new.arguments))
     except ToolError:
         return False
     return again.arguments == new.arguments

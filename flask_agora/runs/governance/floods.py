@@ -7,7 +7,7 @@ from flask_agora.amending import plain
 from flask_agora.records import UNSETTLED, Approval
 from flask_agora.runs.active import ActiveCall
 from flask_agora.runs.change import Change
-from flask_agora.store import rows
+from flask_agora.store import counters, rows
 from flask_agora.tools import REQUESTER
 
 _REFUSED = ("rejected", "expired")
@@ -49,7 +49,11 @@ def review(tx: Change, call: ActiveCall, new: Approval, *, asks: bool) -> Review
 
 def repeats_open_call(tx: Change, approval: Approval, call: ActiveCall) -> str | None:
     """Asked again at the claim, since an earlier call of the same step may have ended unknown."""
-    return None if approval.decided_by else _open_twin(tx, call, approval)
+    if approval.decided_by or call.tool.kind != "action":
+        return None
+    # A twin in another thread is claimed under that thread's lock, and might not be seen.
+    counters.lock(tx.connection, counters.bucket("twins", approval.scope, approval.tool))
+    return _open_twin(tx, call, approval)
 
 
 def _open_twin(tx: Change, call: ActiveCall, new: Approval) -> str | None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from flask_agora.actors import Actor
 from flask_agora.agents import lists
-from flask_agora.amending import amend
+from flask_agora.callbacks import plain_answer, verdict_of
 from flask_agora.config import Settings
 from flask_agora.errors import ConfigurationError, HostMistake, Refusal, RunFailure, ToolError
 from flask_agora.functions import call_with
@@ -75,14 +75,18 @@ def _has_role(settings: Settings, actor: Actor, tool: Tool) -> bool:
 
 def _says_yes(authorize: Any, actor: Actor, tool: Tool) -> bool:
     try:
-        return bool(authorize(actor, tool))
+        return verdict_of(authorize, actor, tool)
     except Exception:
         log.exception("tool_authorize failed for %s, so it refuses.", tool.name)
         return False
 
 
 def admit(
-    run: ActiveRun, record: Call, tools: dict[str, Tool], arguments: object
+    run: ActiveRun,
+    record: Call,
+    tools: dict[str, Tool],
+    arguments: object,
+    shown: Json | None = None,
 ) -> tuple[ActiveCall, Requirement | None]:
     """The call as it may run, and the approval that it needs. `ToolError` refuses it."""
     tool = tools.get(record.tool)
@@ -95,7 +99,7 @@ def admit(
         given = run.runtime.hooks.pipe("arguments", run, record, tool, arguments)
         # Cleaned as the store would, so that the policy judges what is stored and then run.
         call = ActiveCall(run, record, tool, {}, given=clean_all(given))
-        call.validate()
+        call.validate(shown)
         _pass_hooks(call)
         requirement = _judge(call)
         if requirement and requirement.approver:
@@ -170,13 +174,12 @@ def screened(run: ActiveRun, text: str) -> str:
 def _pass_hooks(call: ActiveCall) -> None:
     for hook in () if call.tool.essential else call.run.runtime.hooks["before_tool"]:
         before = copy.deepcopy(call.arguments)
-        if hook(call) is False:
+        if plain_answer(hook, call) is False:
             raise ToolError("A check on this call refused it, so it was not run.")
         if call.arguments == before:
             call.validate(before)
         else:
-            call.given = amend(call.given, call.values, before, clean_all(call.arguments))
-            call.validate()
+            call.validate(call.amend(before, clean_all(call.arguments)))
 
 
 def _judge(call: ActiveCall) -> Requirement | None:

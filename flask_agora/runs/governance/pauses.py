@@ -17,6 +17,7 @@ from flask_agora.messages import Json
 from flask_agora.records import Run
 from flask_agora.runs.governance import audit
 from flask_agora.store import rows
+from flask_agora.store.database import insert_missing
 from flask_agora.store.tables.governance import pauses
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def pause(
     with runtime.store.write() as connection:
         known = next((each for each in stored(connection) if each.id == id), None)
         if known is None:
-            connection.execute(runtime.store.insert_missing(pauses), asdict(made))
+            connection.execute(insert_missing(connection, pauses), asdict(made))
             _record(connection, "pause.set", made, actor, {"reason": reason} if reason else None)
     runtime.features["pauses"].reset()
     return _view(known or made, governs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -41,5 +42,12 @@ def _shown(call: ActiveCall, option: str, function: Function | None) -> Any:
         value = call_with(function, call.values)
         value = value._asdict() if hasattr(value, "_asdict") else value
         if isinstance(value, Mapping):
-            return {text_of(label): text_of(item)[:PREVIEW_CHARS] for label, item in value.items()}
-        return None if value is None else text_of(value)[:PREVIEW_CHARS]
+            return {text_of(label): _cut(text_of(item)) for label, item in value.items()}
+        return None if value is None else _cut(text_of(value))
+
+
+def _cut(text: str) -> str:
+    """The digest makes the part that is not shown bind too."""
+    if len(text) <= PREVIEW_CHARS:
+        return text
+    return f"{text[:PREVIEW_CHARS]}… [{hashlib.sha256(text.encode()).hexdigest()[:12]}]"

@@ -8,7 +8,6 @@ claimed since.
 from __future__ import annotations
 
 import time
-import zlib
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
@@ -16,6 +15,8 @@ import sqlalchemy as sa
 from flask_agora.records import Approval
 from flask_agora.runs.change import Change
 from flask_agora.store import rows
+from flask_agora.store.counters import bucket
+from flask_agora.store.database import insert_missing
 from flask_agora.store.tables.core import counters
 
 if TYPE_CHECKING:
@@ -23,9 +24,6 @@ if TYPE_CHECKING:
 
 Claims = dict[str, int]
 """How many claims some counters have seen."""
-
-_COUNTERS = 1024
-"""Calls that share one by chance only check again."""
 
 
 def _is_checked(runtime: Runtime, approval: Approval) -> bool:
@@ -46,8 +44,7 @@ def claims_so_far(runtime: Runtime, approval: Approval) -> Claims | None:
     if not _is_checked(runtime, approval):
         return {}
     keys, column = _keys(approval), rows.approvals.c
-    scoped = (ascii([approval.tenant, approval.tool, key]).encode() for key in keys)
-    names = sorted({f"claims {zlib.crc32(key) % _COUNTERS}" for key in scoped})
+    names = sorted({bucket("claims", approval.tenant, approval.tool, key) for key in keys})
     counts = sa.select(counters.c.name, counters.c.value).where(counters.c.name.in_(names))
     same_action = column.tenant == approval.tenant, column.tool == approval.tool
     executing = column.status == "executing", column.due_at > time.time()
@@ -65,7 +62,7 @@ def claim(tx: Change, seen: Claims) -> bool:
     for name, value in seen.items():
         if not value:
             tx.connection.execute(
-                tx.runtime.store.insert_missing(counters), {"name": name, "value": 0}
+                insert_missing(tx.connection, counters), {"name": name, "value": 0}
             )
         unchanged = counters.update().where(counters.c.name == name, counters.c.value == value)
         if not tx.connection.execute(unchanged.values(value=value + 1)).rowcount:

@@ -12,6 +12,7 @@ from flask_agora.actors import ANONYMOUS_PREFIX, Scope
 from flask_agora.config.money import Budget
 from flask_agora.cost import to_pico
 from flask_agora.messages import Json
+from flask_agora.store.database import insert_missing
 from flask_agora.store.tables.money import budgets
 
 if TYPE_CHECKING:
@@ -166,4 +167,4 @@ def spend(runtime: Runtime, connection: sa.Connection, account: Account, change:
 
 def _open(runtime: Runtime, connection: sa.Connection, account: Account) -> None:
     totals = {column.name: 0 for column in budgets.c if isinstance(column.type, sa.Integer)}
-    connection.execute(runtime.store.insert_missing(budgets), totals | account._asdict())
+    connection.execute(insert_missing(connection, budgets), totals | account._asdict())

@@ -14,6 +14,7 @@ from flask_agora.errors import Refusal
 from flask_agora.prices import Prices, models_dev
 from flask_agora.prices.rates import CONSOLE, SYNCED, Price, doubt, parse_rates
 from flask_agora.runs.governance import audit
+from flask_agora.store.database import insert_missing
 from flask_agora.store.tables.money import prices
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ class Pricing(Prices):
                 connection.execute(prices.delete().where(this))
             else:
                 columns = _columns(price) | {"updated_at": time.time()}
-                connection.execute(store.insert_missing(prices), {"model": model, **columns})
+                connection.execute(insert_missing(connection, prices), {"model": model, **columns})
                 connection.execute(prices.update().where(this), columns)
             facts = {"before": before and _columns(before), "after": price and _columns(price)}
             audit.record(

@@ -1,4 +1,4 @@
-"""Threads, messages, runs, calls and the event log. `flask_agora.records` explains the columns."""
+"""Threads, messages, runs, calls and the event log. Their records explain the columns."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from flask import current_app, has_request_context, url_for
 from markupsafe import Markup
-from pydantic_core import to_json
 
 from flask_agora.errors import Disowned
+from flask_agora.host_values import json_of
 from flask_agora.identity.loaders import Loaders
 from flask_agora.identity.savepoints import protected_session
 from flask_agora.web.pages.rendering import render
@@ -42,6 +42,6 @@ def _widget(*, agent: str | None = None, context: Any = None) -> Markup:
     return render(
         "widget.html",
         url=url_for("agora.chat_page", agent=agent),
-        context=None if context is None else to_json(context, fallback=str).decode(),
+        context=None if context is None else json_of(context),
         owner=hashlib.sha256(to_json([scope, agent])).hexdigest()[:16],
     )

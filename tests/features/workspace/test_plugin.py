@@ -146,8 +146,8 @@ def test_a_cancel_from_another_process_stops_the_command(make_host, model, root)
         wait_until(lambda: list(root.glob("*/began")))
         other.user().post(f"/runs/{started['runId']}/cancel")
     [approval] = host.rows("approvals")
-    ended = host.user().wait_for(f"/approvals/{approval['id']}", "failed", "succeeded")
-    assert "The run was cancelled" in ended["result"]
+    ended = host.user().wait_for(f"/approvals/{approval['id']}", "unknown")
+    assert "The run was cancelled" in host.user().messages(ended["threadId"])[-1]["content"]
 
 
 def test_a_proposed_command_runs_after_its_turn_has_ended(make_host, model):

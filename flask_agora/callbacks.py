@@ -28,7 +28,11 @@ def as_text(value: object, source: str) -> str:
 
 
 def verdict_of(guard: Function, *arguments: object) -> bool:
-    """Its yes or no. Raises for an answer that is true to Python whatever the guard meant."""
+    return bool(plain_answer(guard, *arguments))
+
+
+def plain_answer(guard: Function, *arguments: object) -> object:
+    """Call a guard. Raises for an answer that is true to Python whatever the guard meant."""
     answer = finished(guard, guard(*arguments))
     # Such as (False, "why") or ("Forbidden", 403). A tuple of roles is an ordinary truth value.
     is_pair = isinstance(answer, tuple) and not all(isinstance(item, str) for item in answer)
@@ -36,4 +40,4 @@ def verdict_of(guard: Function, *arguments: object) -> bool:
         raise ConfigurationError(
             f"{name_of(guard)} returned a {type(answer).__name__}. Return True or False."
         )
-    return bool(answer)
+    return answer
