@@ -6,6 +6,7 @@ from typing import Any
 
 from flask import current_app, has_request_context, url_for
 from markupsafe import Markup
+from pydantic_core import to_json
 
 from flask_agora.errors import Disowned
 from flask_agora.host_values import json_of
