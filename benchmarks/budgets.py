@@ -10,8 +10,8 @@ import time
 from flask import Flask
 
 from flask_agora import Actor, Agora
-from flask_agora.runs.runtime import get_runtime
-from flask_agora.store.tables.money import ledger
+from flask_agora.runtime import get_runtime
+from flask_agora.store.tables.budgets import ledger
 from flask_agora.testing import ScriptedModel
 
 ACTOR = Actor(7, tenant="shop")

@@ -22,8 +22,8 @@ import sqlalchemy as sa
 
 from benchmarks.console_data import APPROVER, fill, table
 from flask_agora.console.queries import month_of, start_of, today
-from flask_agora.cost import to_usd
 from flask_agora.messages import first_id_at
+from flask_agora.values.cost import to_usd
 from tests.console.story import READS
 from tests.support.databases import Postgres
 from tests.support.host import Host

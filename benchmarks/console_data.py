@@ -11,8 +11,8 @@ from collections import defaultdict
 
 import sqlalchemy as sa
 
-from flask_agora.features import rollups
-from flask_agora.runs.money.accounts import period_numbers
+from flask_agora.budgets.accounts import period_numbers
+from flask_agora.features.rollups import totals
 from flask_agora.store.tables import metadata
 from flask_agora.store.tables.base import JsonText
 
@@ -161,31 +161,31 @@ def _blank(column, uncounted):
 
 def _count_in_bulk(connection):
     """What sweeps would have made of all the rows so far."""
-    for source in (rollups.SPEND, rollups.RUNS, rollups.CALLS):
+    for source in (totals.SPEND, totals.RUNS, totals.CALLS):
         rows = source.table.c
         if connection.dialect.name == "sqlite":
             day = sa.func.strftime("%Y%m%d", rows.created_at, "unixepoch")
         else:
             moment = sa.func.timezone("UTC", sa.func.to_timestamp(rows.created_at))
             day = sa.func.to_char(moment, "YYYYMMDD")
-        sums = [source.measures.get(name, sa.literal(0)) for name in rollups.MEASURES]
+        sums = [source.measures.get(name, sa.literal(0)) for name in totals.MEASURES]
         for kind, column in source.names.items():
             name = rows[column] if column else sa.literal("")
             key = {"kind": sa.literal(kind), "within": rows.tenant, "name": name}
             key["period"] = sa.cast(day, sa.Integer)
-            if kind not in rollups.RANKED:
+            if kind not in totals.RANKED:
                 key["status"] = rows[source.status]
-            into = table("spenders" if kind in rollups.RANKED else "rollups")
+            into = table("spenders" if kind in totals.RANKED else "rollups")
             _insert_groups(connection, into, key, sums, name.is_not(None))
     for into in table("rollups"), table("spenders"):
         key = {column.name: column for column in into.primary_key}
-        sums = [sa.func.sum(into.c[name]) for name in rollups.MEASURES]
+        sums = [sa.func.sum(into.c[name]) for name in totals.MEASURES]
         day = into.c.period
-        periods = [rollups.in_month(day), sa.literal(rollups.ALL_TIME)]
-        for period in periods if "status" in key else [rollups.in_week(day), *periods]:
+        periods = [totals.in_month(day), sa.literal(totals.ALL_TIME)]
+        for period in periods if "status" in key else [totals.in_week(day), *periods]:
             _insert_groups(connection, into, key | {"period": period}, sums, day > 10**7)
         if "status" in key:
-            everyone = {"within": sa.literal(rollups.EVERY_TENANT)}
+            everyone = {"within": sa.literal(totals.EVERY_TENANT)}
             _insert_groups(connection, into, key | everyone, sums)
 
 
@@ -195,7 +195,7 @@ def _insert_groups(connection, into, key, sums, *conditions):
     groups = groups.where(*conditions).group_by(*places)
     # In the order in which time would have put them there.
     groups = groups.order_by(places[list(key).index("period")])
-    connection.execute(into.insert().from_select([*key, *rollups.MEASURES], groups))
+    connection.execute(into.insert().from_select([*key, *totals.MEASURES], groups))
 
 
 def fill(runtime, size):

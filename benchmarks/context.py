@@ -15,9 +15,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from flask_agora.config.context import Guardrail
 from flask_agora.features.guardrails.holdback import HoldBack
 from flask_agora.features.guardrails.rules import Scanner, build_rule
+from flask_agora.features.guardrails.settings import Guardrail
 from tests.support.host import Host
 from tests.support.model_server import ModelServer, thinking
 

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from flask_agora import events
 from flask_agora.messages import encode
+from flask_agora.values import events
 from flask_agora.web.pages.drafts import Drafts
 from flask_agora.web.pages.transcript import Item
 from tests.pages.browsing import Site

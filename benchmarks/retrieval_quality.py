@@ -13,7 +13,7 @@ from flask import Flask
 from benchmarks.retrieval_questions import QUESTIONS
 from flask_agora import Actor, Agora
 from flask_agora.features.retrieval.scope import scope_of
-from flask_agora.runs.runtime import get_runtime
+from flask_agora.runtime import get_runtime
 
 READER = Actor("reader")
 

@@ -32,7 +32,7 @@ from flask import Flask
 from benchmarks.retrieval_questions import QUESTIONS
 from flask_agora import Actor, Agora
 from flask_agora.features.retrieval import keywords
-from flask_agora.runs.runtime import get_runtime
+from flask_agora.runtime import get_runtime
 from tests.features.retrieval.qdrant_server import Qdrant
 from tests.support.databases import MariaDB, Postgres
 

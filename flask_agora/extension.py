@@ -12,24 +12,27 @@ from pydantic import TypeAdapter
 from werkzeug.local import LocalProxy
 
 from flask_agora import cli, console, web
-from flask_agora.actors import ALL_TENANTS, Actor
-from flask_agora.agents import Agent
-from flask_agora.config import load_settings
-from flask_agora.declarations import Declarations
-from flask_agora.decorators import Decorators, refuse_unknown
-from flask_agora.errors import ConfigurationError
-from flask_agora.events import Event
-from flask_agora.features import questions
+from flask_agora.app import features
+from flask_agora.app.installation import Installation
+from flask_agora.app.settings import load_settings
+from flask_agora.features.questions import forms
 from flask_agora.features.retrieval.documents import Documents
-from flask_agora.installation import Installation
+from flask_agora.governance import pauses
+from flask_agora.governance.approvals import decisions
+from flask_agora.host import given_actors
+from flask_agora.host.agents import Agent
+from flask_agora.host.declarations import Declarations
+from flask_agora.host.decorators import Decorators, refuse_unknown
+from flask_agora.loop import sending, stopping, threads
 from flask_agora.messages import Json
-from flask_agora.result import Result, View
-from flask_agora.runs import given_actors, sending, stopping, threads
 from flask_agora.runs.follow import RunFollower
-from flask_agora.runs.governance import decisions, pauses
-from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.runs.views import approval_view
+from flask_agora.runtime import Runtime, get_runtime
 from flask_agora.store.host_migrations import hide_tables
+from flask_agora.values.actors import ALL_TENANTS, Actor
+from flask_agora.values.errors import ConfigurationError
+from flask_agora.values.events import Event
+from flask_agora.values.result import Result, View
 from flask_agora.web.protocols.own import own_view
 
 if TYPE_CHECKING:
@@ -76,8 +79,10 @@ class Agora(Decorators):
         installation = Installation(app, load_settings(app.config), self._declarations)
         app.extensions["agora"] = installation
         app.before_request_funcs.setdefault(None, []).insert(0, installation.serve)
-        web.register(app, installation.settings, self._view_decorators, console.ROUTES)
-        app.cli.add_command(cli.commands)
+        web.register(
+            app, installation.settings, self._view_decorators, [*console.ROUTES, *features.ROUTES]
+        )
+        app.cli.add_command(cli.Commands(features.COMMANDS))
         self._apps.add(app)
         self._declarations.apps += 1
 
@@ -161,7 +166,7 @@ class Agora(Decorators):
     def answer(self, id: str, answers: Json | None, *, actor: Actor) -> View:
         """Answer one of the actor's open questions; ``None`` skips it."""
         with self._working() as runtime:
-            return View(questions.answer(runtime, _acting(runtime, actor), id, answers))
+            return View(forms.answer(runtime, _acting(runtime, actor), id, answers))
 
     def pause(
         self,

@@ -18,9 +18,9 @@ from flask import Flask, current_app, has_app_context
 from flask.cli import ScriptInfo, load_dotenv
 from redis import RedisError
 
-from flask_agora import features
+from flask_agora.app import features
 from flask_agora.messages import Json
-from flask_agora.runs.runtime import Runtime, get_runtime
+from flask_agora.runtime import Runtime, get_runtime
 from flask_agora.store import migrate
 from flask_agora.store.database import UNAVAILABLE, Store
 from flask_agora.streams import redis_log

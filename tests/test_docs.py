@@ -18,7 +18,7 @@ from flask import Flask
 from markdown_it import MarkdownIt
 
 from flask_agora import Agora
-from flask_agora.config import load_settings
+from flask_agora.app.settings import load_settings
 from tests.support.services import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])

@@ -9,7 +9,7 @@ from flask import Flask, request
 from pydantic import BaseModel, Field
 
 from flask_agora import Actor, Agora, ConfigurationError, Refusal
-from flask_agora.config import load_settings
+from flask_agora.app.settings import load_settings
 from flask_agora.testing import ScriptedModel, call, reset, use_model
 from tests.support.agui import check_stream, text_of
 from tests.support.host import USERS, Host

@@ -13,29 +13,19 @@ from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
 import flask_agora
-from flask_agora import (
-    Actor,
-    Agora,
-    actors,
-    cli,
-    console,
-    providers,
-    questions,
-    signals,
-    testing,
-    ui,
-    web,
-)
-from flask_agora.agents import Agent
-from flask_agora.config import Settings
+from flask_agora import Actor, Agora, cli, console, providers, signals, testing, ui, web
 from flask_agora.features.attachments import intake
 from flask_agora.features.genui import catalog
 from flask_agora.features.mcp import protocol
 from flask_agora.features.skills import folders
-from flask_agora.permissions import Permissions
+from flask_agora.governance.permissions import Permissions
+from flask_agora.host import questions
+from flask_agora.host.agents import Agent
+from flask_agora.host.settings import Settings
+from flask_agora.loop import driver
 from flask_agora.providers import DEFAULT_MODEL
-from flask_agora.runs import loop
 from flask_agora.testing import ScriptedModel, call, use_model
+from flask_agora.values import actors
 from tests.support.manual import MANUAL, ROOT, code_in, column, spans, tables, text_of
 
 SOURCE = [ast.parse(path.read_text()) for path in (ROOT / "flask_agora").rglob("*.py")]
@@ -147,7 +137,7 @@ FIXED_LIMITS = {
     "Characters in a title": max_length(web.threads.ThreadChanges, "title"),
     "Characters in a reason or comment": max_length(web.approvals.Reject, "reason"),
     "Characters in an actor's id or tenant": actors.MAX_ID_LENGTH,
-    "Recoveries of a run without progress": loop.MAX_RECOVERIES,
+    "Recoveries of a run without progress": driver.MAX_RECOVERIES,
     "Questions in a form": questions.MAX_QUESTIONS,
     "Nodes in a component tree": catalog.MAX_NODES,
     "Depth of a component tree": catalog.MAX_DEPTH,

@@ -8,19 +8,19 @@ import click
 from flask.cli import with_appcontext
 from sqlalchemy.exc import DataError
 
-from flask_agora.actors import Actor
 from flask_agora.cli import cause
-from flask_agora.errors import Refusal
-from flask_agora.features import questions
-from flask_agora.identity import Identity
+from flask_agora.features.questions import forms
+from flask_agora.governance.approvals import decisions, revisions
+from flask_agora.host.given_actors import loader_context
+from flask_agora.host.identity import Identity
+from flask_agora.loop import sending, stopping, threads
 from flask_agora.messages import Json
-from flask_agora.records import Run
-from flask_agora.runs import sending, stopping, threads
 from flask_agora.runs.follow import RunFollower
-from flask_agora.runs.given_actors import loader_context
-from flask_agora.runs.governance import decisions, revisions
-from flask_agora.runs.runtime import Runtime, get_runtime
 from flask_agora.runs.views import approval_view
+from flask_agora.runtime import Runtime, get_runtime
+from flask_agora.values.actors import Actor
+from flask_agora.values.errors import Refusal
+from flask_agora.values.records import Run
 
 # Escape sequences and direction marks could rewrite what an approval prompt shows.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -136,7 +136,7 @@ class Conversation:
         while (answers := _answers(form["questions"])) is not None:
             try:
                 with self.runtime.app.app_context():
-                    questions.answer(self.runtime, actor, form["id"], answers)
+                    forms.answer(self.runtime, actor, form["id"], answers)
                 return
             except Refusal as refusal:
                 if refusal.code != "invalid_answer":

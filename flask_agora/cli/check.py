@@ -10,8 +10,8 @@ from flask.cli import with_appcontext
 
 from flask_agora.cli import cause, check_app, check_features, check_gunicorn, check_services
 from flask_agora.cli.findings import Finding, fail
-from flask_agora.errors import AgoraError
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
+from flask_agora.values.errors import AgoraError
 from flask_agora.worker import inspection
 
 Check = Callable[[Runtime], Iterable[Finding]]

@@ -7,14 +7,15 @@ from typing import Any
 from flask import Flask
 from flask.sessions import SecureCookieSessionInterface
 
+from flask_agora.app.settings import PREFIX
+from flask_agora.budgets.prices.lookup import unpriced
 from flask_agora.cli.findings import Finding, fail, ok, warn
-from flask_agora.config import PREFIX, Settings
-from flask_agora.functions import name_of
-from flask_agora.prices.lookup import unpriced
+from flask_agora.host.functions import name_of
+from flask_agora.host.settings import Settings
+from flask_agora.host.tools import REQUESTER
 from flask_agora.providers import AnthropicProvider
 from flask_agora.providers.base import ProviderError
-from flask_agora.runs.runtime import Runtime
-from flask_agora.tools import REQUESTER
+from flask_agora.runtime import Runtime
 from flask_agora.web import ASSETS
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from flask_agora.actors import Actor
 from flask_agora.cli.findings import Finding, fail, ok, warn
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
+from flask_agora.values.actors import Actor
 
 
 def settings(runtime: Runtime) -> Iterator[Finding]:

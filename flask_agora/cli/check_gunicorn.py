@@ -11,7 +11,7 @@ from pathlib import Path
 
 from flask_agora.cli.findings import Finding, fail, ok, warn
 from flask_agora.messages import Json
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
 
 _INSTALL = 'pip install "flask-agora[server]"'
 _PATCH_FIRST = "Open the config file with `from gevent import monkey; monkey.patch_all()`."

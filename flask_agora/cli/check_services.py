@@ -9,7 +9,7 @@ from redis import RedisError
 from flask_agora.cli import cause
 from flask_agora.cli.findings import Finding, fail, ok, warn
 from flask_agora.messages import Json
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
 from flask_agora.store import migrate, rows
 from flask_agora.store.database import UNAVAILABLE, Store
 from flask_agora.worker import describe, probe

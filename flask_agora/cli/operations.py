@@ -6,11 +6,11 @@ from flask.cli import AppGroup, with_appcontext
 from sqlalchemy.exc import ProgrammingError
 
 from flask_agora.cli import cause
-from flask_agora.errors import ConfigurationError
-from flask_agora.runs import sweeper
-from flask_agora.runs.governance import receipts
-from flask_agora.runs.runtime import get_runtime
+from flask_agora.loop import sweeper
+from flask_agora.loop.actions import receipts
+from flask_agora.runtime import get_runtime
 from flask_agora.store import migrate
+from flask_agora.values.errors import ConfigurationError
 
 db = AppGroup("db", help="Manage the agora_ tables.")
 

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 import click
 from flask.cli import AppGroup
 
-from flask_agora.prices import models_dev
-from flask_agora.prices.rates import Price
-from flask_agora.runs.money import corrections
-from flask_agora.runs.runtime import get_runtime
+from flask_agora.budgets import corrections
+from flask_agora.budgets.prices import models_dev
+from flask_agora.budgets.prices.rates import Price
+from flask_agora.runtime import get_runtime
 
 prices = AppGroup("prices", help="Show, fetch and correct what models cost.")
 

@@ -2,7 +2,7 @@
 
 from flask import Response
 
-from flask_agora.console import audit_log, health, listings, money, ranking, totals, traces
+from flask_agora.console import audit_log, budgets, health, listings, ranking, totals, traces
 from flask_agora.console.queries import (
     ApprovalFilter,
     AuditExport,
@@ -17,7 +17,7 @@ from flask_agora.console.queries import (
 )
 from flask_agora.console.reading import reading
 from flask_agora.messages import Json
-from flask_agora.web.routing import Caller, Routes
+from flask_agora.routing.routes import Caller, Routes
 
 routes = Routes(access="governance")
 
@@ -120,7 +120,7 @@ def governance_pending_approvals(caller: Caller, query: Listing) -> Json:
 def governance_budgets(caller: Caller, query: BudgetFilter) -> Json:
     """The day and month of this month's spenders, the dearest first, and of shared budgets."""
     with reading(caller, query) as now:
-        return money.accounts(now, query)
+        return budgets.accounts(now, query)
 
 
 @routes.get("/governance/audit", query=AuditFilter)

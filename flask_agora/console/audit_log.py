@@ -6,10 +6,10 @@ from flask import Response
 
 from flask_agora.console.queries import AuditExport, AuditFilter
 from flask_agora.console.reading import tenant_of
+from flask_agora.governance import audit
 from flask_agora.messages import Json
-from flask_agora.runs.governance import audit
-from flask_agora.web.bodies import page_of
-from flask_agora.web.routing import Caller
+from flask_agora.routing.bodies import page_of
+from flask_agora.routing.routes import Caller
 
 _CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 

@@ -5,15 +5,16 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field, StrictBool
 
-from flask_agora.console import money
+from flask_agora.budgets import corrections
+from flask_agora.console import budgets
 from flask_agora.console.queries import Day, Name, start_of
 from flask_agora.console.reading import reading, tenant_of
-from flask_agora.errors import Refusal, not_found
+from flask_agora.governance import pauses
+from flask_agora.governance.approvals import decisions
 from flask_agora.messages import Json
-from flask_agora.runs.governance import decisions, pauses
-from flask_agora.runs.money import corrections
-from flask_agora.web.bodies import Body
-from flask_agora.web.routing import Caller, Routes
+from flask_agora.routing.bodies import Body
+from flask_agora.routing.routes import Caller, Routes
+from flask_agora.values.errors import Refusal, not_found
 
 routes = Routes(access="governance")
 
@@ -83,14 +84,14 @@ def governance_prices(caller: Caller) -> Json:
     """The price of each model, where it comes from, and whether the caller may change prices."""
     caller.runtime.prices.refresh()
     with reading(caller) as now:
-        models, editable = money.models(now), money.runs_the_deployment(now)
-    items = [money.price_view(caller.runtime, model) for model in models]
+        models, editable = budgets.models(now), budgets.runs_the_deployment(now)
+    items = [budgets.price_view(caller.runtime, model) for model in models]
     return {"items": items, "nextCursor": None, "editable": editable}
 
 
 def _check_may_price(caller: Caller) -> None:
     with reading(caller) as now:
-        if not money.runs_the_deployment(now):
+        if not budgets.runs_the_deployment(now):
             message = "Prices apply to every tenant, so only a governor of all may change them."
             raise Refusal(403, "forbidden", message)
 
@@ -100,7 +101,7 @@ def governance_set_price(caller: Caller, body: NewPrice) -> Json:
     """Price a model's later calls."""
     _check_may_price(caller)
     caller.runtime.prices.set(body.model_id, body.model_dump(exclude={"model_id"}), by=caller.actor)
-    return money.price_view(caller.runtime, body.model_id.strip())
+    return budgets.price_view(caller.runtime, body.model_id.strip())
 
 
 @routes.post("/governance/pricing/reset", body=PricedModel)
@@ -109,7 +110,7 @@ def governance_reset_price(caller: Caller, body: PricedModel) -> Json:
     _check_may_price(caller)
     if not caller.runtime.prices.remove(body.model_id, by=caller.actor):
         raise not_found("stored price")
-    return money.price_view(caller.runtime, body.model_id.strip())
+    return budgets.price_view(caller.runtime, body.model_id.strip())
 
 
 @routes.post("/governance/pricing/correct", body=CostCorrection)

@@ -7,15 +7,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.console.money import runs_the_deployment
+from flask_agora.console.budgets import runs_the_deployment
 from flask_agora.console.reading import Reading, reading
-from flask_agora.events import iso
-from flask_agora.features.rollups import uncounted
+from flask_agora.features.rollups.totals import uncounted
 from flask_agora.messages import Json
-from flask_agora.runs.runtime import Runtime
+from flask_agora.routing.routes import Caller
+from flask_agora.runtime import Runtime
 from flask_agora.store import rows
-from flask_agora.store.tables.money import ledger
-from flask_agora.web.routing import Caller
+from flask_agora.store.tables.budgets import ledger
+from flask_agora.values.events import iso
 
 log = logging.getLogger(__name__)
 

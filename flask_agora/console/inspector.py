@@ -6,9 +6,9 @@ from flask_agora.console import listings, traces, views
 from flask_agora.console.queries import Listing, Transcript
 from flask_agora.console.reading import reading
 from flask_agora.messages import Json
+from flask_agora.routing.bodies import Paging, page_of
+from flask_agora.routing.routes import Caller, Routes
 from flask_agora.store import rows
-from flask_agora.web.bodies import Paging, page_of
-from flask_agora.web.routing import Caller, Routes
 
 routes = Routes(access="governance")
 

@@ -10,13 +10,13 @@ import sqlalchemy as sa
 from flask_agora.console import views
 from flask_agora.console.queries import ApprovalFilter, CallFilter, Listing, RunFilter, Span
 from flask_agora.console.reading import Reading
-from flask_agora.cost import to_usd
-from flask_agora.features.rollups import SPEND, uncounted
+from flask_agora.features.rollups.totals import SPEND, uncounted
 from flask_agora.messages import Json, first_id_at
-from flask_agora.records import ENDED, Approval
+from flask_agora.routing.bodies import page_of
 from flask_agora.store import rows
-from flask_agora.store.tables.money import ledger
-from flask_agora.web.bodies import page_of
+from flask_agora.store.tables.budgets import ledger
+from flask_agora.values.cost import to_usd
+from flask_agora.values.records import ENDED, Approval
 
 _r, _t, _c, _a = rows.runs.c, rows.threads.c, rows.calls.c, rows.approvals.c
 _ID = attrgetter("id")

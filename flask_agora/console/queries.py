@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from flask_agora.actors import MAX_ID_LENGTH
-from flask_agora.web.bodies import Body, Paging
+from flask_agora.routing.bodies import Body, Paging
+from flask_agora.values.actors import MAX_ID_LENGTH
 
 FIRST_DAY, LAST_DAY = date(1970, 1, 1), date(2100, 12, 31)
 NO_TENANT = "(none)"

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from flask_agora.actors import ALL_TENANTS
 from flask_agora.console import totals
 from flask_agora.console.queries import Ranking, Span
 from flask_agora.console.reading import Reading
 from flask_agora.console.totals import Groups
-from flask_agora.features.rollups import MEASURES, SPEND, in_month, in_week, uncounted
+from flask_agora.features.rollups.tables import spenders
+from flask_agora.features.rollups.totals import MEASURES, SPEND, in_month, in_week, uncounted
 from flask_agora.messages import Json
-from flask_agora.store.tables.console import spenders
-from flask_agora.store.tables.money import ledger
+from flask_agora.store.tables.budgets import ledger
+from flask_agora.values.actors import ALL_TENANTS
 
 # In days. Long periods take in more from outside the span, but chance counts for less in them.
 _SEARCH_BY_DAY, _SIEVE_BY_DAY, _BY_WEEK = 3, 16, 120

@@ -7,17 +7,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.actors import ALL_TENANTS, ANONYMOUS_PREFIX, Actor, AllTenants
-from flask_agora.callbacks import as_text
 from flask_agora.console.queries import NO_TENANT, Scoped
-from flask_agora.errors import not_found
-from flask_agora.features.rollups import Source, Totals, add_up, uncounted
+from flask_agora.features.rollups.totals import Source, Totals, add_up, uncounted
+from flask_agora.governance import audit
+from flask_agora.host.callbacks import as_text
 from flask_agora.messages import Json
-from flask_agora.records import Record, Run, Thread
-from flask_agora.runs.governance import audit
-from flask_agora.runs.runtime import Runtime
+from flask_agora.routing.routes import Caller
+from flask_agora.runtime import Runtime
 from flask_agora.store.rows import R, Rows
-from flask_agora.web.routing import Caller
+from flask_agora.values.actors import ALL_TENANTS, ANONYMOUS_PREFIX, Actor, AllTenants
+from flask_agora.values.errors import not_found
+from flask_agora.values.records import Record, Run, Thread
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.actors import ALL_TENANTS
 from flask_agora.console.queries import FIRST_DAY, LAST_DAY, Span, month_of, today
 from flask_agora.console.reading import Reading
-from flask_agora.cost import to_usd
-from flask_agora.features.rollups import (
+from flask_agora.features.rollups.tables import rollups
+from flask_agora.features.rollups.totals import (
     ALL_TIME,
     CALLS,
     EVERY_TENANT,
@@ -24,7 +23,8 @@ from flask_agora.features.rollups import (
     period_of,
 )
 from flask_agora.messages import Json
-from flask_agora.store.tables.console import rollups
+from flask_agora.values.actors import ALL_TENANTS
+from flask_agora.values.cost import to_usd
 
 Periods = range | set[int]
 Groups = defaultdict[Any, Sums]

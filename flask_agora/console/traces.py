@@ -10,14 +10,14 @@ import sqlalchemy as sa
 from flask_agora.console import views
 from flask_agora.console.queries import Transcript
 from flask_agora.console.reading import Reading
-from flask_agora.cost import to_usd
 from flask_agora.messages import Json, Message
-from flask_agora.records import Approval, Call, Run, Thread
+from flask_agora.routing.bodies import page_of
 from flask_agora.runs.views import message_views
 from flask_agora.store import rows
+from flask_agora.store.tables.budgets import ledger
 from flask_agora.store.tables.core import messages
-from flask_agora.store.tables.money import ledger
-from flask_agora.web.bodies import page_of
+from flask_agora.values.cost import to_usd
+from flask_agora.values.records import Approval, Call, Run, Thread
 
 MAX_SUB_RUNS = 500
 

@@ -6,11 +6,11 @@ A label is filled in later, in place, so a view is extended through ``more`` and
 from typing import Any
 
 from flask_agora.console.reading import Reading
-from flask_agora.cost import to_usd
-from flask_agora.events import iso
 from flask_agora.messages import Json
-from flask_agora.records import Approval, Call, Thread
 from flask_agora.runs.views import approval_view, thread_view, usage_view
+from flask_agora.values.cost import to_usd
+from flask_agora.values.events import iso
+from flask_agora.values.records import Approval, Call, Thread
 
 
 def _owned(reading: Reading, row: Any, view: Json) -> Json:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
+from flask_agora.budgets.budget import Spend
+from flask_agora.host.tools import Tool
 from flask_agora.providers.base import Chunk, ModelRequest
-from flask_agora.records import Run
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.change import Change
-from flask_agora.runs.money.budget import Spend
-from flask_agora.runs.runtime import Runtime
-from flask_agora.tools import Tool
+from flask_agora.runs.transaction import Transaction
+from flask_agora.runtime import Runtime
+from flask_agora.values.records import Run
 
 __all__ = ["Engine", "Spend"]
 
@@ -28,7 +28,7 @@ class Engine(Protocol):
         ``run.record.state`` are committed with the next `Spend` or `Reply`.
         """
 
-    def end(self, tx: Change, run: Run) -> None:
+    def end(self, tx: Transaction, run: Run) -> None:
         """The run has ended in this transaction, perhaps in the middle of the engine's turn."""
 
     def erase(self, thread_id: str) -> None:

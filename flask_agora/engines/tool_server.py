@@ -7,13 +7,13 @@ so a request that is repeated, or made with a leaked token, cannot make anything
 import hashlib
 import secrets
 
-from flask_agora.errors import Refusal
 from flask_agora.features.mcp.server import Server
+from flask_agora.governance import gate
 from flask_agora.messages import Json, Message, Part
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.governance import gate
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
 from flask_agora.store import rows
+from flask_agora.values.errors import Refusal
 
 ENGINES_OWN = "engines_own"
 """In a tool's ``extras``: it stands in for one that the engine has already."""

@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from flask_agora.cost import Usage
-from flask_agora.errors import ConfigurationError
 from flask_agora.providers.anthropic import AnthropicProvider
 from flask_agora.providers.base import Provider, ProviderError, Reply, TextDelta
 from flask_agora.providers.openai import OpenAIProvider
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import ConfigurationError
 
 __all__ = [
     "AnthropicProvider",

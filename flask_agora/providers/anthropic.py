@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from flask_agora.errors import ConfigurationError
 from flask_agora.messages import Json
 from flask_agora.providers import failures, wire
 from flask_agora.providers.anthropic_prompt import Prompt
 from flask_agora.providers.anthropic_reply import ReplyReader
 from flask_agora.providers.base import Chunk, ModelRequest
 from flask_agora.providers.clients import ApiKey, Clients, connection_pool
+from flask_agora.values.errors import ConfigurationError
 
 _MIN_THINKING_BUDGET = 1024
 _CACHE_MARKS: dict[object, Json | None] = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from flask_agora.cost import Usage
 from flask_agora.messages import Json, Part, call_part, text_part
 from flask_agora.providers import failures, wire
 from flask_agora.providers.anthropic_prompt import THINKING, Prompt
@@ -17,6 +16,7 @@ from flask_agora.providers.base import (
     TextDelta,
     ThinkingDelta,
 )
+from flask_agora.values.cost import Usage
 
 _STOPS: dict[str, StopReason] = {
     "tool_use": "calls",

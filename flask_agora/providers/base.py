@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
-from flask_agora.cost import Usage
-from flask_agora.errors import RunFailure
-from flask_agora.memo import Memo
 from flask_agora.messages import Json, Message, Part
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import RunFailure
+from flask_agora.values.memo import Memo
 
 StopReason = Literal["end", "calls", "length", "pause", "refusal", "context_full"]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from flask_agora.errors import ConfigurationError
+from flask_agora.values.errors import ConfigurationError
 
 ApiKey = str | Callable[[str | None], str | None] | None
 """A key, or a function from a tenant to its key. ``None`` leaves it to the SDK's environment."""

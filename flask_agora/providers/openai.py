@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from typing import Any
 
-from flask_agora.errors import ConfigurationError
 from flask_agora.messages import Json
 from flask_agora.providers import failures, wire
 from flask_agora.providers.base import Chunk, ModelRequest
 from flask_agora.providers.clients import ApiKey, Clients, connection_pool
 from flask_agora.providers.openai_prompt import request_body
 from flask_agora.providers.openai_reply import ReplyReader
+from flask_agora.values.errors import ConfigurationError
 
 _OPENAI_MODEL = re.compile(r"gpt-\d|o\d")
 _OPENAI_HOSTS = (".openai.com", ".azure.com")

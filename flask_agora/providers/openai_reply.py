@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from flask_agora.cost import Usage
 from flask_agora.messages import (
     Json,
     Message,
@@ -24,6 +23,7 @@ from flask_agora.providers.base import (
     TextDelta,
     ThinkingDelta,
 )
+from flask_agora.values.cost import Usage
 
 # Some servers say "stop" after calls. `wire.reply` makes it "end" if there were none.
 _STOPS: dict[str, StopReason] = {

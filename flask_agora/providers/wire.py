@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 
 from pydantic_core import from_json
 
-from flask_agora.cost import Usage
-from flask_agora.errors import ConfigurationError
 from flask_agora.messages import Json, Message, Part, encode
 from flask_agora.providers.base import ModelRequest, Reply, StopReason
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import ConfigurationError
 
 OPENING = "(The conversation begins.)"
 CONTINUE = "(Continue.)"

@@ -1,1 +1,1 @@
-"""The loop, and all that keeps its guarantees."""
+"""What every run shares: the transaction, its lifecycle, waits, leases, jobs and the outbox."""

@@ -10,24 +10,25 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from flask_agora import amending, arguments, events, host_writes
-from flask_agora.actors import Actor
-from flask_agora.agents import Agent, Persona
-from flask_agora.cost import Usage
-from flask_agora.errors import RunFailure, ToolError
-from flask_agora.globals import actor_var, call_var, run_var
-from flask_agora.host import host_context
-from flask_agora.memo import Memo
+from flask_agora.host import amending, arguments, writes
+from flask_agora.host.agents import Agent, Persona
+from flask_agora.host.contexts import host_context
+from flask_agora.host.tasks import Wakeup
+from flask_agora.host.tools import Approver, Tool
 from flask_agora.messages import Json, Message, new_id
 from flask_agora.providers.base import Provider
-from flask_agora.records import Approval, Call, Run, Thread
-from flask_agora.runs.change import Change, Fenced, change
+from flask_agora.runs.globals import actor_var, call_var, run_var
+from flask_agora.runs.transaction import Fenced, Transaction, change
 from flask_agora.streams.writer import Writer
-from flask_agora.tasks import Bell
-from flask_agora.tools import Approver, Tool
+from flask_agora.values import events
+from flask_agora.values.actors import Actor
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import RunFailure, ToolError
+from flask_agora.values.memo import Memo
+from flask_agora.values.records import Approval, Call, Run, Thread
 
 if TYPE_CHECKING:
-    from flask_agora.runs.runtime import Runtime
+    from flask_agora.runtime import Runtime
 
 
 @dataclass(slots=True)
@@ -55,7 +56,7 @@ class ActiveRun:
         """Those of the open step."""
         self.attempt: Attempt | None = None
         self.stopped = False
-        self.bell = Bell()
+        self.bell = Wakeup()
         self.scratch: Json = {}
         """For features, in this process only. What must last goes in ``record.state``."""
 
@@ -164,7 +165,7 @@ class ActiveRun:
             raise refusal from error
 
     @contextmanager
-    def commit(self) -> Iterator[Change]:
+    def commit(self) -> Iterator[Transaction]:
         """A transaction that holds only if this is still the run's holder."""
         run = self.record
         with change(self.runtime, run.root_thread_id, redoable=True) as tx:
@@ -175,7 +176,7 @@ class ActiveRun:
             tx.save(tx.track(run, self.writer))
             yield tx
 
-    def add_message(self, tx: Change, message: Message) -> None:
+    def add_message(self, tx: Transaction, message: Message) -> None:
         message.run_id = self.id
         tx.add_message(self.thread, message)
         if "messages" in self.__dict__:
@@ -235,7 +236,7 @@ class ActiveCall:
             self.values, self.arguments = arguments.validate(self.tool.arguments, self.given, shown)
 
     def amend(self, before: Json, after: Json) -> Json:
-        """Change `given` as its shown form was changed. Return the form to `validate` with.
+        """Transaction `given` as its shown form was changed. Return the form to `validate` with.
 
         A default that is drawn anew each time, such as an id, keeps the value that was shown.
         """
@@ -266,7 +267,7 @@ class ActiveCall:
     @contextmanager
     def reading(self, what: str) -> Iterator[None]:
         """The context for host code that runs before any approval, and so may change nothing."""
-        guard = host_writes.Guard(
+        guard = writes.Guard(
             f"{what} of {self.name} tried to commit changes, which were rolled back. It runs "
             "before any approval, so move them into the action. Only a read with commits=True "
             "may commit unapproved."
@@ -277,7 +278,7 @@ class ActiveCall:
                     yield
             finally:
                 # Some hosts commit at teardown.
-                host_writes.roll_back(self.run.runtime.app)
+                writes.roll_back(self.run.runtime.app)
 
 
 def as_host(function: Callable[..., Any]) -> Callable[..., Any]:

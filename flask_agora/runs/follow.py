@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Self
 
-from flask_agora import events
-from flask_agora.events import Event
-from flask_agora.records import Run
 from flask_agora.runs.reader import NO_CURSOR, Frame, Reader
 from flask_agora.runs.views import closing_event
 from flask_agora.store import rows
 from flask_agora.store.database import UNAVAILABLE
 from flask_agora.streams.log import Entry
+from flask_agora.values import events
+from flask_agora.values.events import Event
+from flask_agora.values.records import Run
 
 if TYPE_CHECKING:
-    from flask_agora.runs.runtime import Runtime
+    from flask_agora.runtime import Runtime
 
 IN_TRANSIT_SECONDS = 0.5
 """How long to wait for an event that another process may not have written out yet."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from flask_agora.runs.runtime import Runtime
+    from flask_agora.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

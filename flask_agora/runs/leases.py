@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, TypeVar
 
 import sqlalchemy as sa
 
-from flask_agora.errors import Refusal
-from flask_agora.records import Approval, Run
-from flask_agora.runs import attempts, stopping
+from flask_agora.budgets import budget
+from flask_agora.host.tasks import Ticker
+from flask_agora.loop import model_calls, stopping
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.change import change
-from flask_agora.runs.money import budget
+from flask_agora.runs.transaction import change
 from flask_agora.store import rows
-from flask_agora.store.tables.money import holds
-from flask_agora.tasks import Ticker
+from flask_agora.store.tables.budgets import holds
+from flask_agora.values.errors import Refusal
+from flask_agora.values.records import Approval, Run
 
 if TYPE_CHECKING:
-    from flask_agora.runs.runtime import Runtime
+    from flask_agora.runtime import Runtime
 
 _TICK_SECONDS = 0.25
 _r, _a = rows.runs.c, rows.approvals.c
@@ -86,7 +86,7 @@ class Leases:
             record = tx.run(run.id)
             if record.epoch == run.epoch and record.hold:
                 if attempt := run.attempt:
-                    attempts.settle(tx, record, attempt, "cancelled")
+                    model_calls.settle(tx, record, attempt, "cancelled")
                     run.attempt = None
                 budget.release(tx, record)
                 tx.save(record)

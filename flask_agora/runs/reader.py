@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from flask_agora import events
-from flask_agora.events import Event
 from flask_agora.runs.views import message_views
 from flask_agora.store import rows
 from flask_agora.streams.log import Entry
+from flask_agora.values import events
+from flask_agora.values.events import Event
 
 if TYPE_CHECKING:
-    from flask_agora.runs.runtime import Runtime
+    from flask_agora.runtime import Runtime
 
 Frame = tuple[str, Event]
 """An event and its SSE id."""

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import sqlalchemy as sa
 from pydantic import Field
 
-from flask_agora import events, signals
-from flask_agora.errors import ToolError
-from flask_agora.globals import current_run
+from flask_agora import signals
+from flask_agora.host.tools import Tool
 from flask_agora.messages import Json, Message, result_part
-from flask_agora.records import Call, Run
-from flask_agora.runs.change import Change
+from flask_agora.runs.globals import current_run
+from flask_agora.runs.transaction import Transaction
 from flask_agora.runs.views import message_views
 from flask_agora.store import rows
-from flask_agora.tools import Tool
+from flask_agora.values import events
+from flask_agora.values.errors import ToolError
+from flask_agora.values.records import Call, Run
 
 if TYPE_CHECKING:
     from flask_agora.runs.active import ActiveRun
@@ -33,13 +34,13 @@ def step_calls(connection: sa.Connection, run: Run) -> list[Call]:
     return rows.calls.where(connection, in_step, order=column.position)
 
 
-def save_call(tx: Change, call: Call) -> None:
+def save_call(tx: Transaction, call: Call) -> None:
     rows.calls.update(tx.connection, call)
     if call.closed:
         tx.signal(signals.call_ended, call=call)
 
 
-def capped(tx: Change, call: Call, thread_id: str) -> str:
+def capped(tx: Transaction, call: Call, thread_id: str) -> str:
     """The result as the model first sees it. Cutting one gives the thread `read_result`."""
     text = call.result or ""
     cap = call.state.get("cap") or tx.runtime.settings.limits.result_chars
@@ -52,7 +53,7 @@ def capped(tx: Change, call: Call, thread_id: str) -> str:
     )
 
 
-def close_step(tx: Change, run: Run, calls: list[Call]) -> Message:
+def close_step(tx: Transaction, run: Run, calls: list[Call]) -> Message:
     """The message that answers every call of the step. The caller stores it."""
     del run.state["open_step"]
     parts = [
@@ -68,7 +69,7 @@ def close_step(tx: Change, run: Run, calls: list[Call]) -> Message:
     return message
 
 
-def post_note(tx: Change, text: str, metadata: Json) -> None:
+def post_note(tx: Transaction, text: str, metadata: Json) -> None:
     """Add a message to the user's thread from outside any turn."""
     note = Message("note", [{"type": "text", "text": text}], metadata=metadata)
     tx.add_message(tx.root, note)

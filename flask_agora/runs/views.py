@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 import sqlalchemy as sa
 
-from flask_agora import events
-from flask_agora.cost import to_usd
-from flask_agora.events import Event, iso
 from flask_agora.messages import Json, Message, Part
-from flask_agora.records import Approval, Run, Thread
 from flask_agora.store import rows
+from flask_agora.values import events
+from flask_agora.values.cost import to_usd
+from flask_agora.values.events import Event, iso
+from flask_agora.values.records import Approval, Run, Thread
 
 
 def thread_view(thread: Thread) -> Json:

@@ -8,7 +8,7 @@ from flask import appcontext_pushed
 
 from flask_agora.store.migrate import VERSION_TABLE
 from flask_agora.store.tables import metadata
-from flask_agora.store.tables.knowledge import FULL_TEXT_TABLES
+from flask_agora.store.tables.base import UNDECLARED
 
 _VECTOR_SCHEMA = "agora_vectors"
 
@@ -34,7 +34,7 @@ def _register() -> None:
     from alembic.autogenerate import comparators
     from alembic.util import DispatchPriority, PriorityDispatchResult
 
-    ours = {VERSION_TABLE, *metadata.tables, *FULL_TEXT_TABLES}
+    ours = {VERSION_TABLE, *metadata.tables, *UNDECLARED}
 
     def is_ours(schema: str | None, table: str | None) -> bool:
         # A host sees other schemas than its own if it sets `include_schemas`.

@@ -9,7 +9,7 @@ from pathlib import Path
 import sqlalchemy as sa
 from flask import Flask
 
-from flask_agora.errors import ConfigurationError
+from flask_agora.values.errors import ConfigurationError
 
 FILE_NAME = "agora.db"
 _DRIVERS = {

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.identity.users import UserKey
+from flask_agora.host.identity.users import UserKey
 from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.tables.core import logins
 

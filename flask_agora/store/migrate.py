@@ -7,8 +7,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from flask_agora.errors import ConfigurationError
 from flask_agora.store.database import Store
+from flask_agora.values.errors import ConfigurationError
 
 _SCRIPTS = Path(__file__).with_name("migrations")
 HEAD = max(script.name[:4] for script in _SCRIPTS.glob("versions/[0-9]*.py"))

@@ -6,10 +6,10 @@ from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from flask_agora.actors import Scope
 from flask_agora.messages import Json, Message
-from flask_agora.records import Approval, Call, Record, Run, Thread
 from flask_agora.store.tables import core, governance
+from flask_agora.values.actors import Scope
+from flask_agora.values.records import Approval, Call, Record, Run, Thread
 
 R = TypeVar("R", bound=Record)
 _FIXED = {"id", "tenant", "owner", "created_at", "uncounted"}

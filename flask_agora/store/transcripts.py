@@ -4,11 +4,11 @@ import threading
 from collections import OrderedDict
 from typing import NamedTuple
 
-from flask_agora.memo import Memo
 from flask_agora.messages import Message, estimate_tokens
-from flask_agora.records import Thread
 from flask_agora.store import rows
 from flask_agora.store.database import Store
+from flask_agora.values.memo import Memo
+from flask_agora.values.records import Thread
 
 MIN_MESSAGES = 20
 MAX_BYTES = 32 * 1024 * 1024

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from pydantic_core import from_json
 
+from flask_agora.host.tasks import Ticker, Wakeup
 from flask_agora.messages import encode, new_id
 from flask_agora.streams.log import Entry, Log
-from flask_agora.tasks import Bell, Ticker
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Subscription:
         """Whether it also gets what other processes write."""
         self.overflowed = False
         self._entries: deque[Entry] = deque(maxlen=BACKLOG)
-        self._bell = Bell()
+        self._bell = Wakeup()
 
     def put(self, entry: Entry) -> None:
         if len(self._entries) == BACKLOG:

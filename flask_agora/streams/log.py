@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-from flask_agora.events import Event
+from flask_agora.values.events import Event
 
 REPLAY_SECONDS = 3600
 

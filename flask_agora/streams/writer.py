@@ -5,11 +5,11 @@ import threading
 import time
 from collections import deque
 
-from flask_agora.events import Event
+from flask_agora.host.tasks import Ticker
 from flask_agora.messages import clean
 from flask_agora.streams.hub import Hub
 from flask_agora.streams.log import Entry
-from flask_agora.tasks import Ticker
+from flask_agora.values.events import Event
 
 MERGE_SECONDS = 0.045
 

@@ -2,11 +2,11 @@
 
 from flask import Flask
 
-from flask_agora.errors import ConfigurationError
 from flask_agora.providers.base import Provider
-from flask_agora.runs.runtime import get_runtime
+from flask_agora.runtime import get_runtime
 from flask_agora.store.tables import metadata
 from flask_agora.testing.scripted import UNNAMED, ScriptedModel, call
+from flask_agora.values.errors import ConfigurationError
 
 __all__ = ["ScriptedModel", "call", "reset", "use_model"]
 

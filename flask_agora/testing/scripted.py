@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from flask_agora.cost import Usage
+from flask_agora.loop.relay import chunks_of
 from flask_agora.messages import Message, Part, call_part, estimate_tokens, new_id, text_part
 from flask_agora.providers.base import Chunk, ModelRequest, ProviderError, Reply
-from flask_agora.runs.relay import chunks_of
+from flask_agora.values.cost import Usage
 
 UNNAMED = "scripted"
 

@@ -7,37 +7,29 @@ from typing import Any
 from flask import Blueprint, Flask, Response, current_app, request
 from werkzeug.exceptions import MethodNotAllowed, NotFound
 
-from flask_agora.config import Settings
+from flask_agora.host.settings import Settings
+from flask_agora.routing.responses import refusal_response
+from flask_agora.routing.routes import Route
 from flask_agora.web import (
     agents,
     approvals,
-    attachments,
+    budgets,
     chat,
-    context,
-    engine,
     health,
-    money,
     openapi,
     pages,
     protocols,
     threads,
-    workspace,
 )
 from flask_agora.web.guard import as_refusal, guarded
-from flask_agora.web.responses import refusal_response
-from flask_agora.web.routing import Route
 
 ROUTES = [
     *chat.routes,
     *threads.routes,
     *approvals.routes,
-    *attachments.routes,
-    *workspace.routes,
     *agents.routes,
-    *money.routes,
-    *context.routes,
+    *budgets.routes,
     *protocols.routes,
-    *engine.routes,
     *health.routes,
     *pages.routes,
 ]

@@ -1,18 +1,12 @@
-"""The agents that an actor can talk to, and the questions that they ask."""
+"""The agents that an actor can talk to."""
 
-from flask_agora.agents import Agent
-from flask_agora.errors import Refusal
-from flask_agora.features import questions
+from flask_agora.host.agents import Agent
+from flask_agora.loop.sending import choose_agent
 from flask_agora.messages import Json
-from flask_agora.runs.sending import choose_agent
-from flask_agora.web.bodies import Body
-from flask_agora.web.routing import Caller, Routes
+from flask_agora.routing.routes import Caller, Routes
+from flask_agora.values.errors import Refusal
 
 routes = Routes()
-
-
-class Answers(Body):
-    answers: Json
 
 
 def available_agents(caller: Caller) -> list[Json]:
@@ -45,21 +39,3 @@ def _resolved(caller: Caller, name: str | None) -> Agent | None:
 def agents(caller: Caller) -> Json:
     """The agents that the actor may name in a send, with their personas."""
     return {"items": available_agents(caller), "nextCursor": None}
-
-
-@routes.get("/questions/<id>")
-def question(caller: Caller, id: str) -> Json:
-    """A form, in any state."""
-    return questions.view(questions.find(caller.runtime, caller.actor, id))
-
-
-@routes.post("/questions/<id>/answer", body=Answers)
-def answer_question(caller: Caller, id: str, body: Answers) -> Json:
-    """Answer a form. An invalid answer names its field, and leaves the form open."""
-    return questions.answer(caller.runtime, caller.actor, id, body.answers)
-
-
-@routes.post("/questions/<id>/skip")
-def skip_question(caller: Caller, id: str) -> Json:
-    """Let the run go on with the form's defaults."""
-    return questions.answer(caller.runtime, caller.actor, id, None)

@@ -2,12 +2,12 @@
 
 from pydantic import ConfigDict, Field, StrictBool, StrictInt
 
+from flask_agora.governance.approvals import decisions, revisions
 from flask_agora.messages import Json
-from flask_agora.records import Approval
-from flask_agora.runs.governance import decisions, revisions
+from flask_agora.routing.bodies import Body, Paging, page_of
+from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.views import approval_view
-from flask_agora.web.bodies import Body, Paging, page_of
-from flask_agora.web.routing import Caller, Routes
+from flask_agora.values.records import Approval
 
 routes = Routes()
 

@@ -5,13 +5,13 @@ from typing import Any
 from flask import Response, request
 from pydantic import AwareDatetime, Field, StrictBool
 
-from flask_agora.host_writes import release_connection
+from flask_agora.host.writes import release_connection
+from flask_agora.loop import sending, stopping, threads
 from flask_agora.messages import Json
-from flask_agora.runs import sending, stopping, threads
+from flask_agora.routing.bodies import Body
+from flask_agora.routing.responses import event_stream, json_response, last_event_id
+from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.follow import RunFollower
-from flask_agora.web.bodies import Body
-from flask_agora.web.responses import event_stream, json_response, last_event_id
-from flask_agora.web.routing import Caller, Routes
 
 routes = Routes()
 

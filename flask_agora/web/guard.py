@@ -12,15 +12,15 @@ from flask import Response, after_this_request, current_app, request
 from flask_login import current_user
 from werkzeug.exceptions import HTTPException
 
-from flask_agora.actors import ANONYMOUS_PREFIX, Actor
-from flask_agora.config import Settings
-from flask_agora.errors import ConfigurationError, Disowned, Refusal, not_found, signed_out
-from flask_agora.host_writes import release_connection
-from flask_agora.runs.runtime import Runtime, get_runtime
+from flask_agora.host.settings import Settings
+from flask_agora.host.writes import release_connection
+from flask_agora.routing.bodies import read_body, read_query
+from flask_agora.routing.responses import json_response, refusal_response
+from flask_agora.routing.routes import Caller, Route
+from flask_agora.runtime import Runtime, get_runtime
 from flask_agora.store.database import UNAVAILABLE
-from flask_agora.web.bodies import read_body, read_query
-from flask_agora.web.responses import json_response, refusal_response
-from flask_agora.web.routing import Caller, Route
+from flask_agora.values.actors import ANONYMOUS_PREFIX, Actor
+from flask_agora.values.errors import ConfigurationError, Disowned, Refusal, not_found, signed_out
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Flask, Response, current_app
 
-from flask_agora.functions import name_of
+from flask_agora.host.functions import name_of
+from flask_agora.host.tasks import Tasks, Wakeup
 from flask_agora.messages import Json
-from flask_agora.runs.runtime import get_runtime
-from flask_agora.tasks import Bell, Tasks
-from flask_agora.web.responses import json_response
-from flask_agora.web.routing import Routes
+from flask_agora.routing.responses import json_response
+from flask_agora.routing.routes import Routes
+from flask_agora.runtime import get_runtime
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def _worker() -> bool:
 
 def _run_all(app: Flask, checks: list[Callable[[], Any]]) -> list[bool]:
     passed: dict[int, bool] = {}
-    bell, tasks = Bell(), Tasks()
+    bell, tasks = Wakeup(), Tasks()
 
     def run(index: int) -> None:
         try:

@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 from flask import Response
 from pydantic import Field, StringConstraints
 
-from flask_agora.errors import Refusal
+from flask_agora.loop import sending, threads
 from flask_agora.messages import Json
-from flask_agora.runs import sending, threads
+from flask_agora.routing.bodies import Body, Paging, page_of
+from flask_agora.routing.responses import event_stream, json_response, last_event_id
+from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.follow import ThreadFollower
 from flask_agora.runs.views import thread_view
-from flask_agora.web.bodies import Body, Paging, page_of
-from flask_agora.web.responses import event_stream, json_response, last_event_id
-from flask_agora.web.routing import Caller, Routes
+from flask_agora.values.errors import Refusal
 
 routes = Routes()
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from flask_agora import ALL_TENANTS, Actor
 from flask_agora.console.queries import today
-from flask_agora.runs.governance import audit
+from flask_agora.governance import audit
 from tests.console.test_totals import all_items
 
 

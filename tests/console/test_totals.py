@@ -8,9 +8,9 @@ import pytest
 import sqlalchemy as sa
 
 from flask_agora.console.queries import start_of
-from flask_agora.features import rollups
+from flask_agora.features.rollups import totals
 from flask_agora.messages import new_id
-from flask_agora.store.tables.money import ledger
+from flask_agora.store.tables.budgets import ledger
 from tests.console.story import play, script
 
 TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -154,7 +154,7 @@ def test_a_row_that_commits_after_later_ones_were_counted_is_counted(make_host, 
 def test_sweeps_at_once_count_each_row_once_and_never_show_a_wrong_total(
     make_host, database_url, monkeypatch
 ):
-    monkeypatch.setattr(rollups, "_BATCH", 10)
+    monkeypatch.setattr(totals, "_BATCH", 10)
     reader, *others = [make_host(AGORA_DATABASE_URL=database_url) for _ in range(4)]
     write(reader, *(entry(owner=str(number % 5)) for number in range(300)))
     sweeps = [threading.Thread(target=host.runtime.features["rollups"].sweep) for host in others]

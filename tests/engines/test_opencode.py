@@ -5,8 +5,8 @@ import pytest
 from flask import request as flask_request
 from PIL import Image
 
-from flask_agora.cost import Usage
 from flask_agora.engines.opencode.client import Client
+from flask_agora.values.cost import Usage
 from tests.engines.opencode_server import PASSWORD
 from tests.support.host import USERS, Host
 from tests.support.model_server import Hold, answer, call, http_error, thinking

@@ -2,7 +2,7 @@ import pytest
 
 from flask_agora import testing
 from flask_agora.engines.opencode import OpenCode
-from flask_agora.errors import ConfigurationError
+from flask_agora.values.errors import ConfigurationError
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from flask_agora import ALL_TENANTS
-from flask_agora.runs.governance import audit
+from flask_agora.governance import audit
 from flask_agora.testing import ScriptedModel, call, use_model
 
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from flask_agora import ALL_TENANTS, NOBODY, Actor
-from flask_agora.runs.governance import audit
+from flask_agora.governance import audit
 from flask_agora.store.tables.governance import audit_parts
 
 

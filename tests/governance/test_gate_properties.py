@@ -4,8 +4,8 @@ import random
 from collections import Counter
 
 from flask_agora import NOBODY, Actor
-from flask_agora.permissions import MODES
-from flask_agora.permissions.reading import read
+from flask_agora.governance.permissions import MODES
+from flask_agora.governance.permissions.reading import read
 from flask_agora.testing import call
 
 APPROVERS = [NOBODY, "requester", "finance", ["finance", "legal"]]

@@ -6,7 +6,8 @@ import pytest
 import sqlalchemy as sa
 
 from flask_agora import ALL_TENANTS, NOBODY, OutcomeUnknown, Refusal, signals
-from flask_agora.runs.governance import decisions, pauses
+from flask_agora.governance import pauses
+from flask_agora.governance.approvals import decisions
 from flask_agora.testing import call
 from tests.support.host import USERS, Host
 from tests.support.processes import wait_until

@@ -4,8 +4,8 @@ import pytest
 from flask import Flask
 
 from flask_agora import NOBODY, Agora, ConfigurationError
-from flask_agora.permissions import MODES, Subject, shell
-from flask_agora.permissions.reading import read
+from flask_agora.governance.permissions import MODES, Subject, shell
+from flask_agora.governance.permissions.reading import read
 from flask_agora.testing import call
 
 COMMAND = Subject("command", "value")

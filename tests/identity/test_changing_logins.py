@@ -6,8 +6,8 @@ import pytest
 from flask_login import UserMixin, login_user
 
 from flask_agora import Actor
-from flask_agora.runs.runtime import get_runtime
-from flask_agora.runs.sweeper import sweep
+from flask_agora.loop.sweeper import sweep
+from flask_agora.runtime import get_runtime
 from flask_agora.store import migrate
 from tests.support.host import User as Client
 

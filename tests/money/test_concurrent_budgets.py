@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 
-from flask_agora.cost import Usage
+from flask_agora.values.cost import Usage
 from tests.support.model_server import Hold, ModelServer, answer
 from tests.support.services import Gunicorn, wait_until
 

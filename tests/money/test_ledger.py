@@ -3,12 +3,12 @@
 import pytest
 
 from flask_agora import signals
-from flask_agora.cost import Usage
-from flask_agora.errors import Refusal
+from flask_agora.loop import metering, side_calls
 from flask_agora.messages import Message, text_part
 from flask_agora.providers import OpenAIProvider
 from flask_agora.providers.base import ModelRequest
-from flask_agora.runs.money import metering, side_calls
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import Refusal
 from tests.providers.other_apis import ChatCompletions
 from tests.support.crashes import freeze
 from tests.support.host import Host

@@ -6,12 +6,12 @@ import pytest
 import sqlalchemy as sa
 
 from flask_agora import ConfigurationError
-from flask_agora.cost import Usage
-from flask_agora.errors import Refusal
+from flask_agora.budgets import budget
+from flask_agora.host.tasks import Ticker
 from flask_agora.providers import AnthropicProvider
-from flask_agora.runs.money import budget
-from flask_agora.tasks import Ticker
 from flask_agora.testing import ScriptedModel
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import Refusal
 from tests.support.host import Host
 from tests.support.model_server import Hold, answer, call
 

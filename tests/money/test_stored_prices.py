@@ -7,10 +7,11 @@ import pytest
 from werkzeug import Response
 from werkzeug.serving import make_server
 
+from flask_agora.budgets import corrections
 from flask_agora.cli.prices import prices
-from flask_agora.cost import Usage
-from flask_agora.errors import Refusal
-from flask_agora.runs.money import corrections, side_calls
+from flask_agora.loop import side_calls
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import Refusal
 from tests.support.model_server import answer
 
 MODEL = "claude-sonnet-4-6"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flask_agora.web.pages.markdown import MarkdownStream, render_markdown
+from flask_agora.routing.markdown import MarkdownStream, render_markdown
 
 HOSTILE = [
     "<script>alert(1)</script>",

@@ -3,10 +3,10 @@ from decimal import Decimal
 import genai_prices
 import pytest
 
-from flask_agora.cost import Usage
-from flask_agora.errors import ConfigurationError
-from flask_agora.prices import Prices, context_window, models_dev
-from flask_agora.prices.rates import CONSOLE, SYNCED, Price, parse_rates
+from flask_agora.budgets.prices import Prices, context_window, models_dev
+from flask_agora.budgets.prices.rates import CONSOLE, SYNCED, Price, parse_rates
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import ConfigurationError
 
 SONNET = "anthropic.claude-sonnet-4-5-20250929-v1:0"
 GOV_ARN = f"arn:aws-us-gov:bedrock:us-gov-west-1:123:inference-profile/us-gov.{SONNET}"

@@ -2,8 +2,8 @@
 
 import sys
 
-from flask_agora.config.protocols import McpServer
 from flask_agora.features.mcp.client import Client
+from flask_agora.features.mcp.settings import McpServer
 
 client = Client(McpServer(url=sys.argv[-1]))
 for tool in client.list_tools():

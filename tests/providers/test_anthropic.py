@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from flask_agora.cost import Usage
-from flask_agora.errors import ConfigurationError
+from flask_agora.budgets.prices import Prices
 from flask_agora.messages import text_part
-from flask_agora.prices import Prices
 from flask_agora.providers import DEFAULT_MODEL, AnthropicProvider, OpenAIProvider, resolve
 from flask_agora.providers.base import ProviderError, ToolSpec
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import ConfigurationError
 from tests.support.model_server import Handler, answer, call, http_error, redacted, thinking
 
 SIGNED = [thinking("First."), redacted(), "Well.", thinking("Second."), call("find", number=7)]

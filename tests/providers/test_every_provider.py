@@ -8,10 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from flask_agora.cost import Usage
-from flask_agora.memo import Memo
+from flask_agora.budgets.prices import Prices
 from flask_agora.messages import Message, call_part, context_part, result_part, text_part
-from flask_agora.prices import Prices
 from flask_agora.providers.base import (
     CallDelta,
     CallStart,
@@ -20,6 +18,8 @@ from flask_agora.providers.base import (
     TextDelta,
     ThinkingDelta,
 )
+from flask_agora.values.cost import Usage
+from flask_agora.values.memo import Memo
 from tests.support.model_server import Hold, answer, call, http_error, redacted, thinking
 
 

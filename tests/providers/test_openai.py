@@ -5,13 +5,13 @@ from decimal import Decimal
 import httpx2
 import pytest
 
-from flask_agora.cost import Usage
-from flask_agora.errors import ConfigurationError
+from flask_agora.budgets.prices import Prices
 from flask_agora.messages import Message, text_part
-from flask_agora.prices import Prices
 from flask_agora.providers import OpenAIProvider, resolve
 from flask_agora.providers.base import ProviderError, TextDelta, ThinkingDelta
 from flask_agora.providers.wire import event_data
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import ConfigurationError
 from tests.providers.other_apis import FINISH_REASONS
 from tests.support.model_server import answer, call, http_error
 

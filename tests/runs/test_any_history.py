@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from flask_agora import current_call
-from flask_agora.runs import attempts, loop
-from flask_agora.runs.governance.actions import execute
-from flask_agora.tasks import Ticker
+from flask_agora.host.tasks import Ticker
+from flask_agora.loop import driver, model_calls
+from flask_agora.loop.actions.executor import execute
 from tests.support.host import Host
 from tests.support.model_server import answer, call, http_error, thinking
 
@@ -175,7 +175,7 @@ class History(RuleBasedStateMachine):
         if row := self.pick("approvals", index):
             self.world.tasks.append((execute, (self.host.runtime, row["id"])))
             self.world.tasks.append(
-                (loop.resume, (self.host.runtime, row["thread_id"], row["run_id"]))
+                (driver.resume, (self.host.runtime, row["thread_id"], row["run_id"]))
             )
 
     @invariant()
@@ -226,7 +226,7 @@ class History(RuleBasedStateMachine):
 @pytest.fixture(autouse=True)
 def _no_timers(monkeypatch):
     monkeypatch.setattr(Ticker, "wake", lambda self: None)
-    monkeypatch.setattr(attempts, "pause", lambda *arguments: None)
+    monkeypatch.setattr(model_calls, "pause", lambda *arguments: None)
 
 
 def test_no_history_breaks_a_guarantee(model):

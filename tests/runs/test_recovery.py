@@ -52,7 +52,7 @@ def test_three_recoveries_without_progress_fail_the_run(make_host, monkeypatch, 
             raise errors.pop()
         return "Help."
 
-    monkeypatch.setattr("flask_agora.runs.loop._RETRY_SECONDS", 0)
+    monkeypatch.setattr("flask_agora.loop.driver._RETRY_SECONDS", 0)
     user = make_host(instructions=instructions).user()
     result = user.post("/chat", {"message": "Go"}).json
     assert (result["status"], errors) == (status, [])

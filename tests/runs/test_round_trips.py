@@ -9,7 +9,7 @@ import re
 import pytest
 import sqlalchemy as sa
 
-from flask_agora.tasks import Ticker
+from flask_agora.host.tasks import Ticker
 from tests.support.model_server import call
 
 ACCEPT = ["INSERT messages", "SELECT budgets", "UPDATE budgets", "INSERT runs"]
@@ -24,9 +24,9 @@ def measure(make_host, model, monkeypatch, redis_url):
     """Returns the statements and commands of one turn, after one to warm up. No timer runs."""
     monkeypatch.setattr(Ticker, "wake", lambda self: None)
     # These look-ups come by the clock, at most once a second in a process, and not by the turn.
-    monkeypatch.setattr("flask_agora.runs.money.pricing._STALE_SECONDS", 3600)
-    monkeypatch.setattr("flask_agora.runs.governance.pauses.CACHE_SECONDS", 3600)
-    monkeypatch.setattr("flask_agora.features.retrieval.plugin.RECHECK_SECONDS", 3600)
+    monkeypatch.setattr("flask_agora.budgets.pricing._STALE_SECONDS", 3600)
+    monkeypatch.setattr("flask_agora.governance.pauses.CACHE_SECONDS", 3600)
+    monkeypatch.setattr("flask_agora.app.features.retrieval.plugin.RECHECK_SECONDS", 3600)
     host = make_host(AGORA_QUOTA={"actor": {"day": {"usd": 100}}}, AGORA_REDIS_URL=redis_url)
     host.agora.tool(name="find")(lambda: "Found")
     model.script([call("find"), "Hi"])

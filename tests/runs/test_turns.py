@@ -7,7 +7,7 @@ import pytest
 from flask import abort
 
 from flask_agora import ToolError, current_run
-from flask_agora.cost import Usage
+from flask_agora.values.cost import Usage
 from tests.support.agui import shown, text_of
 from tests.support.model_server import answer, call, http_error, redacted, thinking
 

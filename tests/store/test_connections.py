@@ -6,9 +6,9 @@ import sys
 import pytest
 import sqlalchemy as sa
 
-from flask_agora.errors import ConfigurationError
 from flask_agora.store import database
 from flask_agora.store.database import Store
+from flask_agora.values.errors import ConfigurationError
 from tests.support.services import environment
 
 

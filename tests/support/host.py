@@ -19,8 +19,8 @@ from flask import Flask, request
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_agora import ALL_TENANTS, Actor, Agora
-from flask_agora.runs.runtime import get_runtime
-from flask_agora.runs.sweeper import sweep
+from flask_agora.loop.sweeper import sweep
+from flask_agora.runtime import get_runtime
 from tests.support.agui import check_stream
 from tests.support.processes import wait_until
 

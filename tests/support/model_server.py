@@ -42,7 +42,7 @@ import uuid
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from flask_agora.cost import Usage
+from flask_agora.values.cost import Usage
 from tests.support.messages_api import ERROR_TYPES, Invalid, blocks_of, check, sign
 
 PATIENCE = 60

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from flask_agora.cost import Usage
+from flask_agora.values.cost import Usage
 from tests.support.model_server import answer, call
 from tests.together.test_redaction import FORM, ag_ui
 

@@ -7,7 +7,7 @@ from flask_agora.console.dashboard import drawing
 from flask_agora.console.dashboard.frame import Pages, show
 from flask_agora.console.queries import CallFilter, Listing, RunFilter, Transcript
 from flask_agora.console.reading import reading
-from flask_agora.web.routing import Caller
+from flask_agora.routing.routes import Caller
 
 routes = Pages()
 

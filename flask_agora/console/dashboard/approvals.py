@@ -10,11 +10,11 @@ from flask_agora.console.dashboard.frame import Pages, fragment, show
 from flask_agora.console.queries import ApprovalFilter, AuditFilter
 from flask_agora.console.reading import Reading, reading
 from flask_agora.messages import Json, clean
-from flask_agora.records import Approval
+from flask_agora.routing.bodies import page_of
+from flask_agora.routing.routes import Caller
 from flask_agora.store import rows
-from flask_agora.web.bodies import page_of
+from flask_agora.values.records import Approval
 from flask_agora.web.pages.approvals import card_version, current_card
-from flask_agora.web.routing import Caller
 
 Seen = tuple[Approval, Json]
 

@@ -4,14 +4,14 @@ from collections import Counter
 
 from flask import Response
 
-from flask_agora.console import audit_log, health, money, totals
+from flask_agora.console import audit_log, budgets, health, totals
 from flask_agora.console.controls import governance_prices
 from flask_agora.console.dashboard.frame import Pages, show
 from flask_agora.console.dashboard.usage import bounded, period
 from flask_agora.console.queries import AuditFilter, BudgetFilter, Span
 from flask_agora.console.reading import reading, tenant_of
-from flask_agora.runs.governance import pauses
-from flask_agora.web.routing import Caller
+from flask_agora.governance import pauses
+from flask_agora.routing.routes import Caller
 
 routes = Pages()
 
@@ -42,7 +42,7 @@ def dashboard_tools(caller: Caller, query: Span) -> Response:
 def dashboard_budgets(caller: Caller, query: BudgetFilter) -> Response:
     """How much of each budget is used."""
     with reading(caller, query) as now:
-        accounts = money.accounts(now, query)
+        accounts = budgets.accounts(now, query)
     return show(caller, "budgets", accounts=accounts, warn_at=caller.runtime.settings.quota.warn_at)
 
 

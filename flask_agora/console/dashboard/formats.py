@@ -1,7 +1,7 @@
 """Figures as text, which templates know as ``f``. What is unknown is never shown as zero."""
 
 from flask_agora.messages import Json
-from flask_agora.web.pages.translation import translate as _
+from flask_agora.routing.translation import translate as _
 
 _UNKNOWN = "\N{EN DASH}"
 

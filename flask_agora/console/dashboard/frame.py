@@ -9,13 +9,13 @@ from urllib.parse import quote
 
 from flask import Response, request, url_for
 
-from flask_agora.actors import ALL_TENANTS
-from flask_agora.callbacks import verdict_of
 from flask_agora.console.dashboard import formats
 from flask_agora.console.queries import NO_TENANT
-from flask_agora.errors import Refusal
-from flask_agora.web.pages.rendering import html_response, page, refusal_page, render
-from flask_agora.web.routing import Caller, F, Route, Routes
+from flask_agora.host.callbacks import verdict_of
+from flask_agora.routing.rendering import html_response, page, refusal_page, render
+from flask_agora.routing.routes import Caller, F, Route, Routes
+from flask_agora.values.actors import ALL_TENANTS
+from flask_agora.values.errors import Refusal
 
 log = logging.getLogger(__name__)
 

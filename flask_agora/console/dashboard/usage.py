@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 from flask import Response
 
-from flask_agora.actors import ALL_TENANTS
 from flask_agora.console import listings, ranking, totals
 from flask_agora.console.dashboard import drawing
 from flask_agora.console.dashboard.frame import Pages, show
 from flask_agora.console.queries import Ranking, Span, month_of, today
 from flask_agora.console.reading import reading
-from flask_agora.web.routing import Caller
+from flask_agora.routing.routes import Caller
+from flask_agora.values.actors import ALL_TENANTS
 
 S = TypeVar("S", bound=Span)
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import httpx2
 
-from flask_agora.errors import ConfigurationError, RunFailure
+from flask_agora.values.errors import ConfigurationError, RunFailure
 
 logger = logging.getLogger(__name__)
 

@@ -11,23 +11,23 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from flask_agora.budgets import budget
 from flask_agora.engines import Spend, tool_server
 from flask_agora.engines.opencode.client import Action, Client
 from flask_agora.engines.opencode.own_tools import OWN_TOOLS, stand_in
 from flask_agora.engines.opencode.prompts import prompt_parts
 from flask_agora.engines.opencode.steps import MCP_SERVER, StepReader, check_steps_left
 from flask_agora.engines.opencode.turn import follow_turn
-from flask_agora.errors import ConfigurationError, RunFailure
+from flask_agora.host.tools import Tool
 from flask_agora.messages import Json, Message, new_id, text_part
 from flask_agora.providers import OpenAIProvider
 from flask_agora.providers.base import Chunk, ModelRequest, Reply
-from flask_agora.records import Run
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.change import Change
-from flask_agora.runs.money import budget
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runs.transaction import Transaction
+from flask_agora.runtime import Runtime
 from flask_agora.store import rows
-from flask_agora.tools import Tool
+from flask_agora.values.errors import ConfigurationError, RunFailure
+from flask_agora.values.records import Run
 
 _LOST = ("engine_lost", "engine_interrupted")
 _NAMING = f"The names of this app's tools begin with {MCP_SERVER}_ here."
@@ -106,7 +106,7 @@ class OpenCode:
                 self._plan(run, client, None)
                 yield from self._follow(run, client, request)
 
-    def end(self, tx: Change, run: Run) -> None:
+    def end(self, tx: Transaction, run: Run) -> None:
         turn = run.state.get("engine")
         if turn is None:
             return

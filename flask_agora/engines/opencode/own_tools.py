@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
-from flask_agora.arguments import Valid
 from flask_agora.engines.opencode.client import Client
 from flask_agora.engines.opencode.turn import follow_turn
 from flask_agora.engines.opencode.updates import Permission, ToolCall, Update
 from flask_agora.engines.tool_server import ENGINES_OWN
-from flask_agora.errors import OutcomeUnknown, RunFailure, ToolError
-from flask_agora.globals import current_call, current_run
+from flask_agora.host.arguments import Valid
+from flask_agora.host.tools import Tool
 from flask_agora.messages import Json
-from flask_agora.tools import Tool
+from flask_agora.runs.globals import current_call, current_run
+from flask_agora.values.errors import OutcomeUnknown, RunFailure, ToolError
 
 PREFIX = "opencode__"
 OWN_TOOLS = {"edit": ("edit", "write", "apply_patch"), "read": ("read",)}

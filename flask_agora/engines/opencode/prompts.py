@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from flask_agora.features.files import quoted
+from flask_agora.files import quoted
 from flask_agora.messages import Json, Message, Part, text_part
 
 _RECAP_CHARS = 200_000

@@ -3,13 +3,11 @@
 import json
 from collections.abc import Generator, Iterator
 
-from flask_agora.cost import Usage
 from flask_agora.engines import Spend
 from flask_agora.engines.opencode import own_tools
 from flask_agora.engines.opencode.client import Client
 from flask_agora.engines.opencode.updates import Delta, Permission, Step, Text, ToolCall, Update
 from flask_agora.engines.tool_server import last_call
-from flask_agora.errors import RunFailure
 from flask_agora.messages import Json, Part, call_part, text_part
 from flask_agora.providers.base import (
     CallDelta,
@@ -21,6 +19,8 @@ from flask_agora.providers.base import (
     ThinkingDelta,
 )
 from flask_agora.runs.active import ActiveRun
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import RunFailure
 
 MCP_SERVER = "app"
 _STOPS: dict[str | None, StopReason] = {"length": "length", "content-filter": "refusal"}

@@ -18,7 +18,7 @@ from flask_agora.engines.opencode.updates import (
     ToolCall,
     Update,
 )
-from flask_agora.errors import RunFailure
+from flask_agora.values.errors import RunFailure
 
 logger = logging.getLogger(__name__)
 

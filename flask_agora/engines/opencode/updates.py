@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from flask_agora.cost import Usage
+from flask_agora.values.cost import Usage
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from flask_agora.errors import Refusal
-from flask_agora.features import files
+from flask_agora import files
 from flask_agora.messages import FILE_TOKENS, text_tokens
+from flask_agora.values.errors import Refusal
 
 IMAGE_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "GIF": "image/gif", "WEBP": "image/webp"}
 SUFFIXES = {

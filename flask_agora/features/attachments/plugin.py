@@ -9,22 +9,22 @@ from typing import ClassVar
 
 import sqlalchemy as sa
 
-from flask_agora.callbacks import as_text
-from flask_agora.errors import Refusal, not_found
 from flask_agora.features.attachments.intake import MAX_PICTURES, MAX_REQUEST_BYTES
+from flask_agora.features.attachments.tables import attachment_uses, attachments
 from flask_agora.features.attachments.uploads import Attachment, Uploads, switched_off
-from flask_agora.features.files import quoted
-from flask_agora.memo import Memo
+from flask_agora.files import quoted
+from flask_agora.host.callbacks import as_text
+from flask_agora.loop.sending import Submission
 from flask_agora.messages import Json, Message, Part, context_part
 from flask_agora.providers.base import ModelRequest
-from flask_agora.records import Run, Thread
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.change import Change
-from flask_agora.runs.runtime import Runtime
-from flask_agora.runs.sending import Submission
+from flask_agora.runs.transaction import Transaction
+from flask_agora.runtime import Runtime
 from flask_agora.store import rows
 from flask_agora.store.database import insert_missing
-from flask_agora.store.tables.knowledge import attachment_uses, attachments
+from flask_agora.values.errors import Refusal, not_found
+from flask_agora.values.memo import Memo
+from flask_agora.values.records import Run, Thread
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Attachments:
         submission.input["attachments"] = ids
         submission.parts += [_stored_part(found[id]) for id in ids]
 
-    def transition(self, tx: Change, run: Run) -> None:
+    def transition(self, tx: Transaction, run: Run) -> None:
         begins = run.status == "running" and run.segment == 1
         # The files of a message that is still queued go with its deleted thread too.
         if (begins or tx.root.deleted_at) and (ids := run.input.get("attachments")):
@@ -74,7 +74,7 @@ class Attachments:
             if "files_after" in thread.state:
                 thread.state["files_after"] = thread.last_seq
 
-    def fork(self, tx: Change, thread: Thread, copy: Thread) -> None:
+    def fork(self, tx: Transaction, thread: Thread, copy: Thread) -> None:
         if "files_after" in thread.state:
             copy.state["files_after"] = min(thread.state["files_after"], copy.last_seq)
             copied = _attached_ids(rows.read_messages(tx.connection, copy.id))

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from flask_agora.features.attachments.tables import blobs
 from flask_agora.store.database import Store
-from flask_agora.store.tables.knowledge import blobs
 
 _PIECE = 1024 * 1024
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.actors import Actor, Scope
-from flask_agora.config.knowledge import AttachmentSettings, FileStore
-from flask_agora.errors import Refusal, not_found
-from flask_agora.features import files
+from flask_agora import files
 from flask_agora.features.attachments import intake
+from flask_agora.features.attachments.settings import AttachmentOptions, FileStore
 from flask_agora.features.attachments.stores import DatabaseFiles, FolderFiles
+from flask_agora.features.attachments.tables import attachment_uses, attachments
 from flask_agora.messages import Json, clean, new_id
 from flask_agora.store.database import Store
 from flask_agora.store.rows import owned
 from flask_agora.store.tables.core import threads
-from flask_agora.store.tables.knowledge import attachment_uses, attachments
+from flask_agora.values.actors import Actor, Scope
+from flask_agora.values.errors import Refusal, not_found
 
 MAX_NAME = 200
 _BATCH = 100
@@ -53,7 +53,7 @@ _COLUMNS = (_a.id, _a.name, _a.media_type, _a.size, _a.created_at, _a.expires_at
 
 
 class Uploads:
-    def __init__(self, store: Store, settings: AttachmentSettings, instance_path: str) -> None:
+    def __init__(self, store: Store, settings: AttachmentOptions, instance_path: str) -> None:
         self._store, self._settings = store, settings
         self._files: FileStore
         if isinstance(settings.store, Path):

@@ -9,19 +9,19 @@ from functools import partial
 import sqlalchemy as sa
 
 from flask_agora import signals
-from flask_agora.config.context import Compaction
+from flask_agora.budgets.prices import context_window
 from flask_agora.features.compaction import cuts, summaries
+from flask_agora.features.compaction.settings import Compaction
 from flask_agora.features.compaction.summaries import Claim, Summary
 from flask_agora.features.compaction.summarizer import summarize
+from flask_agora.loop.prompt import for_model
 from flask_agora.messages import Message, estimate_tokens
-from flask_agora.prices import context_window
-from flask_agora.records import UNSETTLED
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.change import Fenced, change
-from flask_agora.runs.prompt import for_model
+from flask_agora.runs.transaction import Fenced, change
 from flask_agora.store import rows
 from flask_agora.store.database import UNAVAILABLE
 from flask_agora.store.tables.core import messages as stored_messages
+from flask_agora.values.records import UNSETTLED
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from flask_agora.features.compaction.tables import summaries
 from flask_agora.messages import Message, context_part, new_id
-from flask_agora.records import Run, Thread
-from flask_agora.runs.change import Change
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runs.transaction import Transaction
+from flask_agora.runtime import Runtime
 from flask_agora.store.database import insert_missing
-from flask_agora.store.tables.context import summaries
+from flask_agora.values.records import Run, Thread
 
 MAX_ATTEMPTS = 3
 """Of a job whose process dies."""
@@ -103,7 +103,7 @@ class Claim:
             done.set()
             self._write(self._mine.values(holder=None, due_at=None))
 
-    def fulfil(self, tx: Change, summary: Summary) -> bool:
+    def fulfil(self, tx: Transaction, summary: Summary) -> bool:
         carried = [asdict(message) for message in summary.carried]
         values = {"through": summary.through, "text": summary.text, "carried": carried}
         statement = self._mine.values(**values, holder=None, due_at=None)
@@ -140,7 +140,7 @@ def overdue(runtime: Runtime) -> Iterator[str]:
             yield thread_id
 
 
-def copy(tx: Change, source: Thread, fork: Thread) -> None:
+def copy(tx: Transaction, source: Thread, fork: Thread) -> None:
     """Give a fork the summaries of the messages that it has."""
     query = summaries.select().where(_c.thread_id == source.id, _c.through <= fork.last_seq)
     found = tx.connection.execute(query.order_by(_c.after_seq)).mappings().all()

@@ -3,15 +3,15 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from flask_agora.callbacks import as_text
-from flask_agora.config.context import Compaction
-from flask_agora.errors import RunFailure
+from flask_agora.budgets.prices import context_window
 from flask_agora.features.compaction.cuts import without_standing
+from flask_agora.features.compaction.settings import Compaction
+from flask_agora.host.callbacks import as_text
+from flask_agora.loop import side_calls
 from flask_agora.messages import Message, clean, text_part, text_tokens
-from flask_agora.prices import context_window
 from flask_agora.providers.base import ModelRequest, PromptTooLong
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.money import side_calls
+from flask_agora.values.errors import RunFailure
 
 INSTRUCTIONS = """\
 You maintain the running summary of a conversation between a user and an assistant that has \

@@ -1,1 +1,0 @@
-"""Export, erasure and retention."""

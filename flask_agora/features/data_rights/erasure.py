@@ -5,19 +5,21 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.errors import Refusal
+from flask_agora.features.attachments.tables import attachment_uses, attachments
 from flask_agora.features.data_rights import holdings
 from flask_agora.features.data_rights.holdings import Subject
 from flask_agora.features.data_rights.removal import Removal, Removed, at_work, let_events_land
-from flask_agora.features.rollups import NOBODY
-from flask_agora.runs import threads
-from flask_agora.runs.governance import audit, receipts
-from flask_agora.runs.runtime import Runtime
+from flask_agora.features.retrieval.tables import corpora, ingests
+from flask_agora.features.rollups.totals import NOBODY
+from flask_agora.governance import audit
+from flask_agora.loop import threads
+from flask_agora.loop.actions import receipts
+from flask_agora.runtime import Runtime
 from flask_agora.store import rows
 from flask_agora.store.tables import core, governance
+from flask_agora.store.tables.budgets import ledger
 from flask_agora.store.tables.governance import approvals, audit_parts, pauses
-from flask_agora.store.tables.knowledge import attachment_uses, attachments, corpora, ingests
-from flask_agora.store.tables.money import ledger
+from flask_agora.values.errors import Refusal
 
 ERASED = "(erased)"
 """In place of a decider's id. It is not empty, since that would mean that no person decided."""

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from flask_agora.events import iso
 from flask_agora.features.data_rights import holdings
 from flask_agora.features.data_rights.holdings import Condition, Subject
+from flask_agora.features.retrieval import tables
+from flask_agora.governance import audit
 from flask_agora.messages import Json
-from flask_agora.runs.governance import audit
-from flask_agora.runs.runtime import Runtime
-from flask_agora.store.tables import core, governance, knowledge
+from flask_agora.runtime import Runtime
+from flask_agora.store.tables import core, governance
 from flask_agora.store.tables.base import Timestamp
+from flask_agora.values.events import iso
 
 # Copies and indexes of what other tables hold.
-_DERIVED = (core.events, knowledge.corpora, knowledge.terms, knowledge.document_tags)
+_DERIVED = (core.events, tables.corpora, tables.terms, tables.document_tags)
 
 
 def export(

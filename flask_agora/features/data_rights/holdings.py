@@ -6,13 +6,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.actors import Actor, AllTenants, scope_text
+from flask_agora.host.given_actors import loader_context
 from flask_agora.messages import Json
-from flask_agora.runs.given_actors import loader_context
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
 from flask_agora.store.database import Store
 from flask_agora.store.tables import metadata
 from flask_agora.store.tables.core import calls, runs, threads
+from flask_agora.values.actors import Actor, AllTenants, scope_text
 
 THREADS_A_BATCH = 100
 ROWS_A_BATCH = 500

@@ -13,14 +13,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from flask_agora.features.compaction.tables import summaries
 from flask_agora.features.data_rights import holdings
 from flask_agora.features.data_rights.holdings import Condition
-from flask_agora.records import UNSETTLED
-from flask_agora.runs.runtime import Runtime
-from flask_agora.store.tables.context import summaries
+from flask_agora.runtime import Runtime
 from flask_agora.store.tables.core import runs, threads
 from flask_agora.store.tables.governance import approvals
 from flask_agora.streams.hub import SHIP_SECONDS
+from flask_agora.values.records import UNSETTLED
 
 _PAUSE_SECONDS = 0.02
 """Between batches, so that turns get SQLite's write lock and gevent's hub."""

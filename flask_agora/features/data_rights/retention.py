@@ -4,16 +4,16 @@ import time
 
 import sqlalchemy as sa
 
-from flask_agora.actors import ALL_TENANTS
-from flask_agora.config.operations import Retention
 from flask_agora.features.data_rights.holdings import Condition, Subject
 from flask_agora.features.data_rights.removal import Removal, Removed
-from flask_agora.features.pruning import long_deleted
-from flask_agora.runs.governance import audit
-from flask_agora.runs.runtime import Runtime
+from flask_agora.features.data_rights.schedule import long_deleted
+from flask_agora.features.data_rights.settings import Retention
+from flask_agora.governance import audit
+from flask_agora.runtime import Runtime
 from flask_agora.store.tables import governance
 from flask_agora.store.tables.core import threads
 from flask_agora.store.tables.governance import approvals, audit_parts
+from flask_agora.values.actors import ALL_TENANTS
 
 _DAY = 86_400
 _OWED = (approvals.c.status == "unknown") | approvals.c.due_at.is_not(None)

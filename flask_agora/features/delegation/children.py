@@ -1,20 +1,20 @@
 """Starts child runs, within the bounds on cycles, depth and number."""
 
-from flask_agora.errors import ToolError
 from flask_agora.messages import Json, new_id, text_part
-from flask_agora.records import Run, Thread
 from flask_agora.runs import lifecycle
 from flask_agora.runs.active import ActiveCall
-from flask_agora.runs.change import Change
+from flask_agora.runs.transaction import Transaction
 from flask_agora.runs.views import approvals_of
 from flask_agora.store import rows
+from flask_agora.values.errors import ToolError
+from flask_agora.values.records import Run, Thread
 
 _INHERITED = ("identity", "user", "given", "origin", "page_context")
 _RESULT_CHARS = 500
 
 
 def start(
-    tx: Change,
+    tx: Transaction,
     call: ActiveCall,
     agent: str,
     task: str,
@@ -53,7 +53,7 @@ def start(
     return child
 
 
-def _check(tx: Change, call: ActiveCall, chain: list[str], task: str) -> None:
+def _check(tx: Transaction, call: ActiveCall, chain: list[str], task: str) -> None:
     limits, agent = tx.runtime.settings.limits, chain[-1]
     if not tx.runtime.declarations.agents[agent].admits(call.run.actor):
         raise ToolError(f"This user may not use the agent {agent}.")
@@ -75,7 +75,7 @@ def _check(tx: Change, call: ActiveCall, chain: list[str], task: str) -> None:
     tx.root.state["children"] = (tx.root.runs, count)
 
 
-def unfinished(tx: Change, parent: Run) -> list[Run]:
+def unfinished(tx: Transaction, parent: Run) -> list[Run]:
     """Its awaited children, the queued first, so that stopping one does not start another."""
     column = rows.runs.c
     found = tx.runs(column.parent_id == parent.id, column.ended_at.is_(None))
@@ -83,7 +83,7 @@ def unfinished(tx: Change, parent: Run) -> list[Run]:
     return sorted(live, key=lambda run: run.status != "queued")
 
 
-def acted(tx: Change, child: Run) -> str:
+def acted(tx: Transaction, child: Run) -> str:
     """What a child that gave no answer had done by then. Its parent must not ask for it again."""
     lines = [
         f"{each.tool} ({each.status}) {str(each.result or '')[:_RESULT_CHARS]}".strip()

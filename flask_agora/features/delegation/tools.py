@@ -6,33 +6,33 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from flask_agora.agents import Agent
-from flask_agora.arguments import SignatureArguments, describe
-from flask_agora.errors import ToolError
 from flask_agora.features.delegation import children, waits
+from flask_agora.host.agents import Agent
+from flask_agora.host.arguments import SignatureArguments, describe
+from flask_agora.host.tools import Tool
+from flask_agora.loop import stopping
 from flask_agora.messages import Json
-from flask_agora.runs import stopping
 from flask_agora.runs.active import ActiveCall
-from flask_agora.runs.change import Change
-from flask_agora.tools import Tool
+from flask_agora.runs.transaction import Transaction
+from flask_agora.values.errors import ToolError
 
 Label = Annotated[str, Field(min_length=1, max_length=64)]
 Task = Annotated[str, Field(description="All it needs to know: it cannot see this conversation.")]
 
 
-def ask(agent: str, tx: Change, call: ActiveCall, task: Task) -> None:
+def ask(agent: str, tx: Transaction, call: ActiveCall, task: Task) -> None:
     """Give the agent {name} a task, and wait for its answer."""
     child = children.start(tx, call, agent, task)
     waits.begin(tx, call.record, {waits.SOLE: [child.id]})
 
 
-def start(agent: str, tx: Change, call: ActiveCall, task: Task) -> str:
+def start(agent: str, tx: Transaction, call: ActiveCall, task: Task) -> str:
     """Start the agent {name} on a task, in the background."""
     children.start(tx, call, agent, task, detached=True)
     return "Started. Its answer will be posted to this conversation when it is done."
 
 
-def spawn_agent(tx: Change, call: ActiveCall, label: Label, agent: str, task: Task) -> str:
+def spawn_agent(tx: Transaction, call: ActiveCall, label: Label, agent: str, task: Task) -> str:
     """Start an agent under a label of your choice, and go on without waiting.
 
     Use wait_for_agents before you answer: work that is unfinished when your turn ends is stopped.
@@ -49,7 +49,7 @@ def spawn_agent(tx: Change, call: ActiveCall, label: Label, agent: str, task: Ta
     return "Started."
 
 
-def send_to_agent(tx: Change, call: ActiveCall, label: Label, message: str) -> str:
+def send_to_agent(tx: Transaction, call: ActiveCall, label: Label, message: str) -> str:
     """Send a spawned agent another message. It remembers earlier ones, and takes them in order."""
     entry = _entry(tx, call, label)
     if entry["agent"] not in call.run.agent.orchestrates:
@@ -61,7 +61,7 @@ def send_to_agent(tx: Change, call: ActiveCall, label: Label, message: str) -> s
 
 
 def wait_for_agents(
-    tx: Change,
+    tx: Transaction,
     call: ActiveCall,
     labels: Annotated[list[Label], Field(min_length=1)],
     until: Literal["all", "any"] = "all",
@@ -77,7 +77,7 @@ def wait_for_agents(
     waits.begin(tx, call.record, groups, for_any=until == "any")
 
 
-def close_agent(tx: Change, call: ActiveCall, label: Label) -> str:
+def close_agent(tx: Transaction, call: ActiveCall, label: Label) -> str:
     """Stop a spawned agent for good, and free its label."""
     for id in reversed(_entry(tx, call, label)["runs"]):
         stopping.request_cancel(tx, tx.run(id))
@@ -85,12 +85,12 @@ def close_agent(tx: Change, call: ActiveCall, label: Label) -> str:
     return "Closed."
 
 
-def _spawned(tx: Change, call: ActiveCall) -> dict[str, Json]:
+def _spawned(tx: Transaction, call: ActiveCall) -> dict[str, Json]:
     spawned: dict[str, Json] = tx.thread(call.run.thread_id).state.setdefault("spawned", {})
     return spawned
 
 
-def _entry(tx: Change, call: ActiveCall, label: str) -> Json:
+def _entry(tx: Transaction, call: ActiveCall, label: str) -> Json:
     spawned = _spawned(tx, call)
     if label not in spawned:
         raise ToolError(f"No agent has that label. The labels: {', '.join(spawned) or 'none'}.")

@@ -3,27 +3,29 @@
 import json
 
 from flask_agora.features.delegation.children import report
-from flask_agora.records import Call, Run
 from flask_agora.runs import lifecycle, results
-from flask_agora.runs.change import Change
+from flask_agora.runs.transaction import Transaction
+from flask_agora.values.records import Call, Run
 
 SOLE = ""
 """The name of a group of one run whose answer is the call's whole result."""
 
 
-def begin(tx: Change, call: Call, groups: dict[str, list[str]], *, for_any: bool = False) -> None:
+def begin(
+    tx: Transaction, call: Call, groups: dict[str, list[str]], *, for_any: bool = False
+) -> None:
     """Wait until all, or any, of these groups of runs have ended."""
     call.state |= {"groups": groups, "for_any": for_any}
     call.state["waits_on"] = [id for ids in groups.values() for id in ids]
     _review(tx, call)
 
 
-def child_changed(tx: Change, child: Run) -> None:
+def child_changed(tx: Transaction, child: Run) -> None:
     if child.parent_id:
         review_all(tx, tx.run(child.parent_id))
 
 
-def review_all(tx: Change, parent: Run) -> None:
+def review_all(tx: Transaction, parent: Run) -> None:
     for call in results.step_calls(tx.connection, parent):
         if call.closed or "groups" not in call.state:
             continue
@@ -36,7 +38,7 @@ def review_all(tx: Change, parent: Run) -> None:
                 lifecycle.wake(tx, parent)
 
 
-def _review(tx: Change, call: Call) -> None:
+def _review(tx: Transaction, call: Call) -> None:
     groups = {name: [tx.run(id) for id in ids] for name, ids in call.state["groups"].items()}
     done = [all(run.ended for run in runs) for runs in groups.values()]
     timed_out = call.wake_at is not None and call.wake_at <= tx.now

@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from flask_agora.callbacks import as_text
-from flask_agora.errors import ConfigurationError, ToolError
-from flask_agora.features.genui.components import Component, Container
+from flask_agora.host.callbacks import as_text
 from flask_agora.messages import Json
+from flask_agora.ui import Component, Container
+from flask_agora.values.errors import ConfigurationError, ToolError
 
 MAX_DEPTH = 12
 MAX_NODES = 200

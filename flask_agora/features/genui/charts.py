@@ -2,7 +2,7 @@
 
 import math
 
-from flask_agora.features.genui.components import Chart
+from flask_agora.ui import Chart
 
 _SUFFIXES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
 _MAX_LABELS = 12

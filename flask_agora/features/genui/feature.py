@@ -1,134 +1,16 @@
-"""Gives the model its tools for showing components, and presents the results of the host's."""
+"""Generative UI: components that the model shows, and that present results."""
 
-import functools
-import logging
-from collections.abc import Iterator
-from typing import Any
+from flask_agora.features import Feature
+from flask_agora.features.genui.routes import routes
+from flask_agora.features.genui.settings import GenuiSettings
 
-from markupsafe import Markup
-from pydantic import BaseModel, ValidationError
-
-from flask_agora import events
-from flask_agora.arguments import problems
-from flask_agora.errors import Refusal
-from flask_agora.features.genui import components
-from flask_agora.features.genui.catalog import Catalog, Entry, dump, tree_text, walk
-from flask_agora.features.genui.components import Component
-from flask_agora.features.genui.partial import Draft
-from flask_agora.features.genui.render import render
-from flask_agora.features.genui.showing import add_view, show_tools
-from flask_agora.messages import Json
-from flask_agora.providers.base import CallDelta, CallStart, Chunk
-from flask_agora.runs.active import ActiveCall, ActiveRun
-from flask_agora.runs.runtime import Runtime
-from flask_agora.runs.sending import Submission
-from flask_agora.tools import Tool
-
-log = logging.getLogger(__name__)
-
-
-class _Drawable(BaseModel):
-    name: str
-    version: int = 1
-
-
-class _Capabilities(BaseModel):
-    components: list[_Drawable] | None = None
-
-
-class GenerativeUi:
-    priority = -2000
-    """After the filters, so that nothing is shown that they keep from the client."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._settings = runtime, runtime.settings.genui
-        self._catalog_at = functools.lru_cache(1)(self._build_catalog)
-        self._tools_for = functools.lru_cache(32)(self._build_tools)
-
-    @property
-    def catalog(self) -> Catalog:
-        return self._catalog_at(self._runtime.declarations.version)
-
-    @property
-    def tool_names(self) -> list[str]:
-        return list(self._tools_for(tuple(self.catalog.entries.values())))
-
-    def render(self, view: Json) -> Markup:
-        return render(self.catalog, view)
-
-    def send(self, submission: Submission) -> None:
-        try:
-            _Capabilities.model_validate(submission.input.get("ui_capabilities", {}))
-        except ValidationError as error:
-            raise Refusal(400, "invalid_request", f"uiCapabilities.{problems(error)}") from None
-
-    def tools(self, run: ActiveRun) -> Iterator[Tool]:
-        # What a sub-agent says goes to its parent, not to the user.
-        if run.record.parent_id is None:
-            yield from self._tools_for(self._drawable(run)).values()
-
-    def chunks(self, run: ActiveRun, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        return self._drafted(run, chunks) if self._settings and self._settings.partial else chunks
-
-    def returned(self, call: ActiveCall, value: Any) -> None:
-        """Present a result. Whatever goes wrong here, the result stands."""
-        if (present := call.tool.extras.get("present")) is None:
-            return
-        try:
-            shown = present(value)
-            roots = shown if isinstance(shown, list | tuple | Iterator) else [shown]
-            for root in [self._checked(root) for root in roots if root is not None]:
-                drawable = {entry.component for entry in self._drawable(call.run)}
-                fits = all(type(component) in drawable for component in walk(root))
-                add_view(call, dump(root) if fits else None, tree_text(root))
-        except Exception as error:
-            if handler := self._runtime.declarations.callback.get("presentation_error_handler"):
-                handler(call, error)
-            else:
-                log.warning("The result of %s could not be presented.", call.name, exc_info=True)
-
-    def _checked(self, root: Any) -> Component:
-        if not isinstance(root, Component):
-            raise TypeError(f"present must return components, not a {type(root).__name__}.")
-        return self.catalog.load(dump(root))
-
-    def _drafted(self, run: ActiveRun, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        drafts: dict[str, Draft] = {}
-        for chunk in chunks:
-            yield chunk
-            if type(chunk) is CallStart:
-                if tool := next((t for t in self.tools(run) if t.name == chunk.name), None):
-                    drafts[chunk.id] = tool.extras["draft"]()
-            elif type(chunk) is CallDelta and chunk.id in drafts:
-                tree = drafts[chunk.id].feed(chunk.text)
-                if tree:
-                    view = {"id": f"{chunk.id}-ui0", "tree": tree, "text": "", "partial": True}
-                    run.publish(events.custom("ui", view | {"toolCallId": chunk.id}))
-
-    def _drawable(self, run: ActiveRun) -> tuple[Entry, ...]:
-        """What this run's client can draw: everything, unless it said otherwise."""
-        entries = self.catalog.entries.values()
-        given = _Capabilities.model_validate(run.record.input.get("ui_capabilities", {})).components
-        if given is None:
-            return tuple(entries)
-        known = {(each.name, each.version) for each in given}
-        return tuple(
-            entry for entry in entries if (entry.name, entry.component.__version__) in known
+feature = Feature(
+    __package__,
+    settings=GenuiSettings,
+    routes=routes,
+    plugins={
+        "plugin:GenerativeUi": lambda settings, declared: (
+            settings.genui or declared.callbacks["present"]
         )
-
-    def _build_catalog(self, version: int) -> Catalog:
-        frame: list[Any] = [components.Frame] if self._settings and self._settings.iframe else []
-        own: list[Any] = self._runtime.declarations.callbacks["component"]
-        return Catalog(map(Entry, [*components.BUILTINS, *frame, *own]))
-
-    def _build_tools(self, drawable: tuple[Entry, ...]) -> dict[str, Tool]:
-        if (settings := self._settings) is None:
-            return {}
-
-        def is_offered(entry: Entry) -> bool:
-            if settings.builtins is not None and entry.component in components.BUILTINS:
-                return entry.name in settings.builtins
-            return not entry.component.__internal__
-
-        offered = Catalog(filter(is_offered, drawable))
-        return {tool.name: tool for tool in show_tools(offered, settings.mode)}
+    },
+)

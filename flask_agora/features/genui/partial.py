@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from flask_agora.features.genui.catalog import MAX_DEPTH, MAX_NODES, Catalog, Entry, dump
-from flask_agora.features.genui.components import Container, Frame
 from flask_agora.messages import Json
+from flask_agora.ui import Container, Frame
 
 _INTERVAL = 0.1
 _GROWTH = 1.1

@@ -8,8 +8,8 @@ from markupsafe import Markup
 
 from flask_agora.features.genui.catalog import Catalog
 from flask_agora.features.genui.charts import Plot
-from flask_agora.features.genui.components import format_number
 from flask_agora.messages import Json
+from flask_agora.ui import format_number
 
 log = logging.getLogger(__name__)
 

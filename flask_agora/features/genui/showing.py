@@ -4,14 +4,14 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from flask_agora.arguments import Valid
 from flask_agora.features.genui.catalog import Catalog, Entry, dump, tree_text
-from flask_agora.features.genui.components import Component, Container
 from flask_agora.features.genui.partial import Draft
-from flask_agora.globals import current_call
+from flask_agora.host.arguments import Valid
+from flask_agora.host.tools import Tool
 from flask_agora.messages import Json, clean_all
 from flask_agora.runs.active import ActiveCall
-from flask_agora.tools import Tool
+from flask_agora.runs.globals import current_call
+from flask_agora.ui import Component, Container
 
 _TREE = (
     "Show the user a component, or a tree of them, when that is clearer than prose. `props` are "

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from flask_agora.features.guardrails.rules import Rule
 from flask_agora.features.guardrails.screen import Screen
+from flask_agora.governance.approvals.transitions import EDITED
 from flask_agora.messages import Message, Part
 from flask_agora.providers.base import ModelRequest
-from flask_agora.runs.governance.approvals import EDITED
 
 _TEXT_KEYS = {"text": "text", "context": "text", "file": "name", "attachment": "name"}
 _RETELLING = ("wait_for_agents", "read_result")

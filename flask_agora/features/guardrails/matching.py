@@ -8,7 +8,7 @@ from typing import Any
 
 import re2
 
-from flask_agora.errors import ConfigurationError
+from flask_agora.values.errors import ConfigurationError
 
 Span = tuple[int, int]
 

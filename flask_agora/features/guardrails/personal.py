@@ -12,8 +12,8 @@ from stdnum import iban, luhn, numdb
 from stdnum.br import cnpj, cpf
 from stdnum.us import ssn
 
-from flask_agora.errors import ConfigurationError
 from flask_agora.features.guardrails.matching import Detector, Span, linear, plain
+from flask_agora.values.errors import ConfigurationError
 
 _REACH = 48
 _EXCERPT = 2000

@@ -4,21 +4,21 @@ import copy
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from flask_agora.actors import Actor
-from flask_agora.config.context import Stage
-from flask_agora.errors import Refusal, ToolError
 from flask_agora.features.guardrails import history
 from flask_agora.features.guardrails.rules import Finding, Scanner, build_rule, names
 from flask_agora.features.guardrails.screen import Screen, blocked
+from flask_agora.features.guardrails.settings import Stage
 from flask_agora.features.guardrails.streaming import CALL_BLOCKED, ReplyGuard
 from flask_agora.features.guardrails.vault import Vault
+from flask_agora.host.tools import Tool
+from flask_agora.loop.sending import Submission
 from flask_agora.providers.base import Chunk, ModelRequest, ToolSpec
-from flask_agora.records import Call, Run
 from flask_agora.runs.active import ActiveCall, ActiveRun
-from flask_agora.runs.change import Change
-from flask_agora.runs.runtime import Runtime
-from flask_agora.runs.sending import Submission
-from flask_agora.tools import Tool
+from flask_agora.runs.transaction import Transaction
+from flask_agora.runtime import Runtime
+from flask_agora.values.actors import Actor
+from flask_agora.values.errors import Refusal, ToolError
+from flask_agora.values.records import Call, Run
 
 _EVENT_STAGES: list[Stage] = ["input", "output", "tool_result"]
 
@@ -63,7 +63,7 @@ class Guardrails:
         screen.save(thread_id)
         return value
 
-    def transition(self, tx: Change, run: Run) -> None:
+    def transition(self, tx: Transaction, run: Run) -> None:
         if run.status == "running" and run.segment == 1 and "redactions" in run.input:
             self._vault.assign(tx.connection, run.input["redactions"], run.root_thread_id)
 

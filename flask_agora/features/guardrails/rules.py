@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from flask_agora.actors import Actor
-from flask_agora.config.context import Guardrail, Stage
 from flask_agora.features.guardrails import credentials, injection, matching, personal
 from flask_agora.features.guardrails.matching import Detector
+from flask_agora.features.guardrails.settings import Guardrail, Stage
+from flask_agora.values.actors import Actor
 
 log = logging.getLogger(__name__)
 

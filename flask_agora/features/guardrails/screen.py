@@ -7,10 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from flask_agora import signals
-from flask_agora.actors import Actor
-from flask_agora.callbacks import verdict_of
-from flask_agora.config.context import Stage
-from flask_agora.errors import ToolError
 from flask_agora.features.guardrails.rules import (
     Finding,
     Rule,
@@ -20,9 +16,13 @@ from flask_agora.features.guardrails.rules import (
     names,
     restorable,
 )
+from flask_agora.features.guardrails.settings import Stage
 from flask_agora.features.guardrails.vault import Vault
+from flask_agora.host.callbacks import verdict_of
 from flask_agora.messages import Json
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
+from flask_agora.values.actors import Actor
+from flask_agora.values.errors import ToolError
 
 log = logging.getLogger(__name__)
 

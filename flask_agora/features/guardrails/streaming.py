@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from flask_agora.errors import OutputRejected
 from flask_agora.features.guardrails.holdback import HoldBack
 from flask_agora.features.guardrails.rules import Finding, Rule
 from flask_agora.features.guardrails.screen import Screen, blocked
-from flask_agora.features.replies import filter_text, whole
+from flask_agora.loop.text_filters import filter_text, whole
 from flask_agora.messages import Part, clean, clean_all
 from flask_agora.providers.base import CallDelta, CallStart, Chunk, Reply, TextDelta, ThinkingDelta
 from flask_agora.runs.active import ActiveRun
+from flask_agora.values.errors import OutputRejected
 
 CALL_BLOCKED = "Not run: a guardrail blocked its arguments."
 

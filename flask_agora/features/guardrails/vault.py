@@ -9,13 +9,13 @@ from collections.abc import Iterable, Mapping
 
 import sqlalchemy as sa
 
-from flask_agora.actors import Scope
 from flask_agora.features.guardrails.rules import label
+from flask_agora.features.guardrails.tables import redactions
 from flask_agora.messages import new_id
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
 from flask_agora.store.database import insert_missing
 from flask_agora.store.rows import owned
-from flask_agora.store.tables.context import redactions
+from flask_agora.values.actors import Scope
 
 _c = redactions.c
 _UNSENT_SECONDS = 30 * 24 * 3600

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from flask_agora.config.protocols import McpServer
 from flask_agora.features.mcp.http import HttpTransport
 from flask_agora.features.mcp.protocol import (
     CAPABILITIES_KEY,
@@ -31,6 +30,7 @@ from flask_agora.features.mcp.protocol import (
     header_value,
     reply,
 )
+from flask_agora.features.mcp.settings import McpServer
 from flask_agora.features.mcp.stdio import StdioTransport
 from flask_agora.messages import Json
 

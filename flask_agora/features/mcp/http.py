@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 
 import httpx2
 
-from flask_agora.config.protocols import McpServer
 from flask_agora.features.mcp.protocol import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -19,6 +18,7 @@ from flask_agora.features.mcp.protocol import (
     Unanswered,
     Unsent,
 )
+from flask_agora.features.mcp.settings import McpServer
 from flask_agora.messages import Json
 
 _NEVER_SENT = (

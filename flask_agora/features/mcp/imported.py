@@ -12,8 +12,6 @@ from typing import Any
 
 from flask import Flask
 
-from flask_agora.config.protocols import McpServer, ToolKind
-from flask_agora.errors import ConfigurationError, OutcomeUnknown, ToolError
 from flask_agora.features.mcp.client import Client
 from flask_agora.features.mcp.protocol import (
     BEFORE_ANY_WORK,
@@ -23,10 +21,12 @@ from flask_agora.features.mcp.protocol import (
     Unanswered,
     Unsent,
 )
+from flask_agora.features.mcp.settings import McpServer, ToolKind
+from flask_agora.host.tools import Tool
 from flask_agora.messages import Json, clean_all
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.runtime import Runtime
-from flask_agora.tools import Tool
+from flask_agora.runtime import Runtime
+from flask_agora.values.errors import ConfigurationError, OutcomeUnknown, ToolError
 
 try:
     from flask_agora.features.mcp.schemas import SchemaArguments

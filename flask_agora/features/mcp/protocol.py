@@ -3,8 +3,8 @@
 import base64
 from typing import Any
 
-from flask_agora.errors import AgoraError
 from flask_agora.messages import Json
+from flask_agora.values.errors import AgoraError
 
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS_VERSION = "2026-07-28"

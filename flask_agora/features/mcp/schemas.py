@@ -7,9 +7,9 @@ from jsonschema import Draft202012Validator, validators
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from flask_agora.arguments import Valid
-from flask_agora.errors import ToolError
+from flask_agora.host.arguments import Valid
 from flask_agora.messages import Json
+from flask_agora.values.errors import ToolError
 
 _MAX_PROBLEMS = 10
 

@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from flask_agora.config.protocols import McpServer
 from flask_agora.features.mcp.protocol import (
     MAX_MESSAGE_BYTES,
     McpError,
@@ -20,6 +19,7 @@ from flask_agora.features.mcp.protocol import (
     Unanswered,
     Unsent,
 )
+from flask_agora.features.mcp.settings import McpServer
 from flask_agora.messages import Json
 
 log = logging.getLogger(__name__)

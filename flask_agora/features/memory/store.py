@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from flask_agora.actors import ALL_TENANTS, Actor, AllTenants, Scope, scope_text
-from flask_agora.errors import ConfigurationError, Refusal, not_found
+from flask_agora.features.memory.tables import memories
 from flask_agora.messages import clean
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
 from flask_agora.store.database import insert_missing
 from flask_agora.store.rows import owned
-from flask_agora.store.tables.context import memories
+from flask_agora.values.actors import ALL_TENANTS, Actor, AllTenants, Scope, scope_text
+from flask_agora.values.errors import ConfigurationError, Refusal, not_found
 
 MAX_KEY_CHARS = 64
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from flask_agora.features.files import quoted
 from flask_agora.features.retrieval.passages import Passage
 from flask_agora.features.retrieval.sources import is_link
+from flask_agora.files import quoted
 from flask_agora.messages import Json, Message, clean_all
 
 _PREAMBLE = (

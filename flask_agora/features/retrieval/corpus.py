@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
 from flask_agora.features.retrieval.keywords import TIERS
-from flask_agora.store.tables.knowledge import corpora, document_tags, documents, passages, terms
+from flask_agora.features.retrieval.tables import corpora, document_tags, documents, passages, terms
 
 Row = Mapping[str, Any]
 

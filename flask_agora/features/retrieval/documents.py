@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from flask_agora.actors import Actor
-from flask_agora.declarations import Declarations, F
-from flask_agora.features import files
+from flask_agora import files
 from flask_agora.features.retrieval.passages import Passage
 from flask_agora.features.retrieval.scope import Filter, stored_tenant
 from flask_agora.features.retrieval.sources import Outcome, Source, default_id, document_id, key_of
+from flask_agora.host.declarations import Declarations, F
 from flask_agora.messages import Json
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
+from flask_agora.values.actors import Actor
 
 
 class Documents:

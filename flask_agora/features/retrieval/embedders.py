@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from flask_agora.config.knowledge import EmbedFunction, RerankFunction
-from flask_agora.cost import Usage
-from flask_agora.errors import ConfigurationError
-from flask_agora.features.files import off_the_hub
 from flask_agora.features.retrieval.extras import require
 from flask_agora.features.retrieval.scope import digest
+from flask_agora.features.retrieval.settings import EmbedFunction, RerankFunction
 from flask_agora.features.retrieval.vectors import Vectors
+from flask_agora.files import off_the_hub
+from flask_agora.loop.metering import Metered
 from flask_agora.messages import text_tokens
-from flask_agora.runs.money.metering import Metered
+from flask_agora.values.cost import Usage
+from flask_agora.values.errors import ConfigurationError
 
 LOCAL_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 LOCAL_RERANKER = "Xenova/ms-marco-MiniLM-L-6-v2"

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from flask_agora.errors import ConfigurationError
+from flask_agora.values.errors import ConfigurationError
 
 
 def require(module: str, extra: str) -> Any:

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from flask_agora.config.knowledge import RetrievalSettings
-from flask_agora.errors import ConfigurationError
 from flask_agora.features.retrieval import corpus, keywords
+from flask_agora.features.retrieval import tables as tables
 from flask_agora.features.retrieval.embedders import Embedder, Meter, Reranker
-from flask_agora.features.retrieval.parsers import Section
 from flask_agora.features.retrieval.scope import digest, tags_of
+from flask_agora.features.retrieval.settings import RetrievalOptions
 from flask_agora.features.retrieval.vectors import VectorStore, Version
 from flask_agora.features.retrieval.vectors.pgvector import PgVectors
 from flask_agora.features.retrieval.vectors.qdrant import QdrantVectors
 from flask_agora.features.retrieval.vectors.sqlite import SqliteVectors
 from flask_agora.features.retrieval.words import Analyzer
+from flask_agora.files.parsers import Section
 from flask_agora.messages import Json, new_id
 from flask_agora.store.database import Store
-from flask_agora.store.tables import knowledge as tables
+from flask_agora.values.errors import ConfigurationError
 
 _QDRANT_PLACE = ("location", "url", "host", "path", "collection")
 
@@ -30,7 +30,7 @@ Guard = Callable[[sa.Connection], bool]
 
 
 class Index:
-    def __init__(self, store: Store, settings: RetrievalSettings) -> None:
+    def __init__(self, store: Store, settings: RetrievalOptions) -> None:
         self.store = store
         self.settings = settings
         self.analyzer = Analyzer(settings.language)
@@ -131,7 +131,7 @@ def _in_context(title: str | None, section: Section) -> str:
     return "\n".join(part for part in (title, section.heading, section.text) if part)
 
 
-def _vector_store(store: Store, settings: RetrievalSettings) -> VectorStore:
+def _vector_store(store: Store, settings: RetrievalOptions) -> VectorStore:
     if settings.qdrant is not None:
         return QdrantVectors(settings.qdrant)
     if store.dialect == "postgresql":

@@ -8,18 +8,19 @@ from typing import Any
 import sqlalchemy as sa
 from flask import has_request_context
 
-from flask_agora.actors import Scope
-from flask_agora.features import files
-from flask_agora.features.retrieval import corpus, parsers, splitter
+from flask_agora import files
+from flask_agora.features.retrieval import corpus, splitter
 from flask_agora.features.retrieval.embedders import Meter
 from flask_agora.features.retrieval.index import Index
-from flask_agora.features.retrieval.parsers import Section
 from flask_agora.features.retrieval.scope import SHARED
 from flask_agora.features.retrieval.sources import MAX_TITLE, Outcome, Source
+from flask_agora.features.retrieval.tables import documents, ingests, passages
+from flask_agora.files import parsers
+from flask_agora.files.parsers import Section
+from flask_agora.loop import side_calls
 from flask_agora.messages import Json, new_id
-from flask_agora.runs.money import side_calls
-from flask_agora.runs.runtime import Runtime
-from flask_agora.store.tables.knowledge import documents, ingests, passages
+from flask_agora.runtime import Runtime
+from flask_agora.values.actors import Scope
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from flask_agora.features.retrieval.scope import Scope
-from flask_agora.store.tables.knowledge import corpora, document_tags, passages, terms
+from flask_agora.features.retrieval.tables import corpora, document_tags, passages, terms
 
 TIERS = {"a": 1, "b": 2, "c": 4, "d": 8}
 """The letter that marks each tier, and how often a passage must hold a word to be in it."""

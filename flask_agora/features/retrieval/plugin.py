@@ -11,20 +11,22 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from flask_agora import events, signals
-from flask_agora.actors import Actor
-from flask_agora.config.knowledge import MAX_TOP_K
+from flask_agora import signals
+from flask_agora.budgets import budget
 from flask_agora.features.retrieval import citations
 from flask_agora.features.retrieval.passages import Passage
 from flask_agora.features.retrieval.retriever import checked
 from flask_agora.features.retrieval.scope import Filter, combine, scope_of
-from flask_agora.globals import current_call
+from flask_agora.features.retrieval.settings import MAX_TOP_K
+from flask_agora.features.retrieval.tables import corpora, ingests
+from flask_agora.host.tools import Tool
+from flask_agora.loop import side_calls
 from flask_agora.messages import Json, Message
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.money import budget, side_calls
-from flask_agora.runs.runtime import Runtime
-from flask_agora.store.tables.knowledge import corpora, ingests
-from flask_agora.tools import Tool
+from flask_agora.runs.globals import current_call
+from flask_agora.runtime import Runtime
+from flask_agora.values import events
+from flask_agora.values.actors import Actor
 
 if TYPE_CHECKING:
     from flask_agora.features.retrieval.index import Index

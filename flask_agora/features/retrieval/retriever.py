@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flask_agora.actors import Actor
-from flask_agora.callbacks import as_text
-from flask_agora.errors import ConfigurationError
 from flask_agora.features.retrieval.passages import Passage
 from flask_agora.features.retrieval.scope import rules_out, stored_tenant, tenants_of
+from flask_agora.host.callbacks import as_text
+from flask_agora.values.actors import Actor
+from flask_agora.values.errors import ConfigurationError
 
 _SOURCE = "The retriever"
 

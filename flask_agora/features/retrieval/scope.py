@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from flask_agora.actors import ALL_TENANTS, Actor, AllTenants, scope_text
-from flask_agora.errors import ConfigurationError
 from flask_agora.messages import encode
+from flask_agora.values.actors import ALL_TENANTS, Actor, AllTenants, scope_text
+from flask_agora.values.errors import ConfigurationError
 
 SHARED = "\x1fall"
 """The ``tenant`` of a document for everybody. No tenant can have it: theirs are printable."""

@@ -8,15 +8,15 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from flask_agora.errors import ConfigurationError, Refusal
 from flask_agora.features.retrieval import corpus, keywords
 from flask_agora.features.retrieval.embedders import Meter
 from flask_agora.features.retrieval.index import Index
 from flask_agora.features.retrieval.passages import Passage
 from flask_agora.features.retrieval.scope import Scope, public_tenant
+from flask_agora.features.retrieval.tables import documents, passages
 from flask_agora.features.retrieval.vectors import Vectors
 from flask_agora.messages import clean
-from flask_agora.store.tables.knowledge import documents, passages
+from flask_agora.values.errors import ConfigurationError, Refusal
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from semantic_text_splitter import TextSplitter
 
-from flask_agora.features.retrieval.parsers import Section
+from flask_agora.files.parsers import Section
 
 _WINDOW = 6
 """Passages' worth of text given to the splitter at once. Its time is quadratic in a paragraph."""

@@ -6,7 +6,7 @@ import unicodedata
 
 import Stemmer
 
-from flask_agora.errors import ConfigurationError
+from flask_agora.values.errors import ConfigurationError
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces do not mark off a word.
 _UNSPACED = (

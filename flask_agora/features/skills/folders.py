@@ -8,9 +8,9 @@ from pathlib import Path
 
 import yaml
 
-from flask_agora.errors import Refusal
-from flask_agora.features import files
+from flask_agora import files
 from flask_agora.features.skills.skill import Report, Skill
+from flask_agora.values.errors import Refusal
 
 MAX_FILE_BYTES = 1 << 20
 _SKILL_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"

@@ -8,15 +8,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.actors import Actor
-from flask_agora.cost import to_usd
-from flask_agora.events import iso
-from flask_agora.globals import run_var
 from flask_agora.messages import Json, Message
-from flask_agora.records import Call, Run, Thread
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runs.globals import run_var
 from flask_agora.runs.views import usage_view
+from flask_agora.runtime import Runtime
 from flask_agora.store.tables.core import messages, runs
+from flask_agora.values.actors import Actor
+from flask_agora.values.cost import to_usd
+from flask_agora.values.events import iso
+from flask_agora.values.records import Call, Run, Thread
 
 _REMEMBERED_RUNS = 4096
 _r, _m = runs.c, messages.c

@@ -19,9 +19,9 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from flask_agora.errors import ConfigurationError
 from flask_agora.features.telemetry.describing import Happening, Place
 from flask_agora.messages import Json
+from flask_agora.values.errors import ConfigurationError
 
 _FLUSH_MS = 5000
 _W3C = TraceContextTextMapPropagator()

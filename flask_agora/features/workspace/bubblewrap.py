@@ -11,12 +11,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from flask_agora.config.workspace import WorkspaceLimits
-from flask_agora.errors import ConfigurationError
 from flask_agora.features.workspace import tree
 from flask_agora.features.workspace.processes import Processes
 from flask_agora.features.workspace.sandbox import MOUNT_POINT, Command, Outcome
+from flask_agora.features.workspace.settings import WorkspaceLimits
 from flask_agora.features.workspace.supervisor import Supervisor
+from flask_agora.values.errors import ConfigurationError
 
 # Not the whole of /usr: container images often keep the app in /usr/src.
 _SYSTEM = (

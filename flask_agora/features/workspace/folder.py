@@ -19,10 +19,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from flask_agora.config.workspace import WorkspaceLimits
-from flask_agora.errors import ToolError
 from flask_agora.features.workspace import tree
 from flask_agora.features.workspace.sandbox import MOUNT_POINT
+from flask_agora.features.workspace.settings import WorkspaceLimits
+from flask_agora.values.errors import ToolError
 
 _SNAPSHOT_FILES = 50
 _SNAPSHOT_PATH_LENGTH = 200

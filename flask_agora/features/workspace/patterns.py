@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from flask_agora.errors import ToolError
 from flask_agora.features.workspace.folder import split
+from flask_agora.values.errors import ToolError
 
 _MAX_LENGTH = 300
 _MAX_ALTERNATIVES = 32

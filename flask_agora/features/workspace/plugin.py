@@ -10,23 +10,23 @@ from typing import Literal
 import sqlalchemy as sa
 from flask import url_for
 
-from flask_agora.errors import ToolError
-from flask_agora.features import standing
-from flask_agora.features.files import quoted
 from flask_agora.features.workspace.bubblewrap import Bubblewrap
 from flask_agora.features.workspace.folder import File, Folder, shown
 from flask_agora.features.workspace.sandbox import MOUNT_POINT, Sandbox
 from flask_agora.features.workspace.tools import WorkspaceTools
-from flask_agora.globals import current_call, current_run
+from flask_agora.files import quoted
+from flask_agora.governance import gate
+from flask_agora.governance.permissions import Subject
+from flask_agora.host.tools import Tool
+from flask_agora.loop import standing_context
 from flask_agora.messages import Json, Part
-from flask_agora.permissions import Subject
-from flask_agora.records import Thread
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.change import Change
-from flask_agora.runs.governance import gate
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runs.globals import current_call, current_run
+from flask_agora.runs.transaction import Transaction
+from flask_agora.runtime import Runtime
 from flask_agora.store import rows
-from flask_agora.tools import Tool
+from flask_agora.values.errors import ToolError
+from flask_agora.values.records import Thread
 
 _PATH = Subject("path", "path", MOUNT_POINT)
 _TOOLS: dict[str, tuple[Literal["read", "action"], Subject]] = {
@@ -99,9 +99,9 @@ class Workspace:
         folder = self.folder(run.record.root_thread_id)
         problems = list(self._add_uploads(run, folder))
         text = quoted("workspace", "\n".join([folder.snapshot(), *problems]))
-        return standing.if_changed(standing.last_given(run, _KEY), _KEY, text)
+        return standing_context.if_changed(standing_context.last_given(run, _KEY), _KEY, text)
 
-    def fork(self, tx: Change, thread: Thread, copy: Thread) -> None:
+    def fork(self, tx: Transaction, thread: Thread, copy: Thread) -> None:
         tx.after(self.folder(thread.id).copy_to, self.folder(copy.id))
 
     def export(self, scope: Json) -> Iterator[tuple[str, Iterator[Json]]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from flask_agora.config.workspace import WorkspaceLimits
+from flask_agora.features.workspace.settings import WorkspaceLimits
 
 MOUNT_POINT = "/workspace"
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from flask_agora.config.workspace import WorkspaceLimits, WorkspaceOptions
-from flask_agora.errors import OutcomeUnknown, Refusal, ToolError
-from flask_agora.features.files import encoding_of
 from flask_agora.features.workspace.folder import File, Folder, describe_room, shown, split
 from flask_agora.features.workspace.patterns import matching
 from flask_agora.features.workspace.sandbox import Command, Outcome, Sandbox
+from flask_agora.features.workspace.settings import WorkspaceLimits, WorkspaceOptions
+from flask_agora.files import encoding_of
+from flask_agora.values.errors import OutcomeUnknown, Refusal, ToolError
 
 _MAX_ARGUMENT_BYTES = 100_000  # Linux refuses an argument over 128 KiB.
 _MAX_TEXT_MB = 10

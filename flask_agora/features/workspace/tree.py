@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from flask_agora.config.workspace import WorkspaceLimits
+from flask_agora.features.workspace.settings import WorkspaceLimits
 
 MAX_DEPTH = 40
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

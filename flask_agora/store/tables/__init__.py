@@ -1,6 +1,6 @@
-"""Importing this package puts every table on `metadata`."""
+"""The core's tables. Each feature adds its own to `metadata`."""
 
-from flask_agora.store.tables import console, context, core, governance, knowledge, money
+from flask_agora.store.tables import budgets, core, governance
 from flask_agora.store.tables.base import metadata
 
-__all__ = ["console", "context", "core", "governance", "knowledge", "metadata", "money"]
+__all__ = ["budgets", "core", "governance", "metadata"]

@@ -9,10 +9,12 @@ from sqlalchemy.engine import Dialect
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.types import TypeDecorator, TypeEngine
 
-from flask_agora.actors import MAX_ID_LENGTH
 from flask_agora.messages import clean, encode
+from flask_agora.values.actors import MAX_ID_LENGTH
 
 metadata = sa.MetaData()
+UNDECLARED: set[str] = set()
+"""The names of our tables that only a migration describes."""
 
 Timestamp = sa.Double
 """Seconds since the epoch."""
@@ -90,6 +92,11 @@ def record_columns() -> list[sa.Column[Any]]:
         *scope_columns(),
         required("created_at", Timestamp),
     ]
+
+
+def uncounted_column() -> sa.Column[bool]:
+    """True until a sweep has added the row to the console's totals, and then NULL."""
+    return sa.Column("uncounted", sa.Boolean, server_default=sa.true())
 
 
 def sparse_index(name: str, column: str, *, unique: bool = False) -> sa.Index:

@@ -14,6 +14,7 @@ from flask_agora.store.tables.base import (
     scope_columns,
     sparse_index,
     table,
+    uncounted_column,
 )
 
 threads = table(
@@ -87,6 +88,7 @@ runs = table(
     Column("cost", BigInteger),
     Column("started_at", Timestamp),
     Column("ended_at", Timestamp),
+    uncounted_column(),
     Index("agora_runs_thread", "thread_id", "number"),
     sparse_index("agora_runs_parent", "parent_id"),
     sparse_index("agora_runs_lease", "lease_until"),
@@ -110,6 +112,7 @@ calls = table(
     Column("wake_at", Timestamp),
     Column("started_at", Timestamp),
     Column("ended_at", Timestamp),
+    uncounted_column(),
     Index("agora_calls_run", "run_id", "step"),
     sparse_index("agora_calls_wake", "wake_at"),
 )

@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema
 
 from flask_agora.messages import Json
-from flask_agora.web.routing import Route
+from flask_agora.routing.routes import Route
 
 _SCHEMAS = "#/components/schemas/"
 _VARIABLE = re.compile(r"<(?:\w+:)?(\w+)>")

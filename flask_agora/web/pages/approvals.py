@@ -7,13 +7,10 @@ from flask import Response, request
 from markupsafe import Markup
 from pydantic import ConfigDict, Field
 
-from flask_agora.errors import Refusal
+from flask_agora.governance.approvals import decisions, revisions
 from flask_agora.messages import Json, clean_all
-from flask_agora.records import UNSETTLED, Approval
-from flask_agora.runs.governance import decisions, revisions
-from flask_agora.runs.views import approval_view
-from flask_agora.web.bodies import Body
-from flask_agora.web.pages.rendering import (
+from flask_agora.routing.bodies import Body
+from flask_agora.routing.rendering import (
     as_text,
     html_response,
     page,
@@ -21,7 +18,10 @@ from flask_agora.web.pages.rendering import (
     render,
     render_macro,
 )
-from flask_agora.web.routing import Caller, Routes
+from flask_agora.routing.routes import Caller, Routes
+from flask_agora.runs.views import approval_view
+from flask_agora.values.errors import Refusal
+from flask_agora.values.records import UNSETTLED, Approval
 
 INBOX_SIZE = 50
 _CHANGED = "Your decision was not taken, because this changed in the meantime."

@@ -3,21 +3,21 @@
 from flask import Response, url_for
 from pydantic import Field
 
-from flask_agora.agents import Agent
-from flask_agora.errors import Refusal
+from flask_agora.budgets import quota
+from flask_agora.governance.approvals import revisions
+from flask_agora.host.agents import Agent
+from flask_agora.loop import sending, threads
 from flask_agora.messages import Json
-from flask_agora.records import Thread
-from flask_agora.runs import sending, threads
+from flask_agora.routing.bodies import Body
+from flask_agora.routing.rendering import html_response, page, refusal_page, render_macro
+from flask_agora.routing.responses import streamed
+from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.follow import ThreadFollower
-from flask_agora.runs.governance import revisions
-from flask_agora.runs.money import quota
-from flask_agora.web.bodies import Body
+from flask_agora.values.errors import Refusal
+from flask_agora.values.records import Thread
 from flask_agora.web.chat import Send, submit
 from flask_agora.web.pages.live import LivePage
-from flask_agora.web.pages.rendering import html_response, page, refusal_page, render_macro
 from flask_agora.web.pages.transcript import Item, Transcript, revision_of
-from flask_agora.web.responses import streamed
-from flask_agora.web.routing import Caller, Routes
 
 THREADS_LISTED = 30
 routes = Routes()

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from flask_agora.events import TERMINAL, Event
 from flask_agora.messages import Json
-from flask_agora.web.pages.markdown import MarkdownStream
+from flask_agora.routing.markdown import MarkdownStream
+from flask_agora.values.events import TERMINAL, Event
 from flask_agora.web.pages.transcript import Item, Transcript
 
 _DELTAS = ("TEXT_MESSAGE_CONTENT", "REASONING_MESSAGE_CONTENT")

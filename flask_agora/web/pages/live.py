@@ -7,16 +7,16 @@ connects again, to any process, needs no cursor.
 
 from collections.abc import Callable, Iterator
 
-from flask_agora.errors import Refusal
-from flask_agora.host import host_context, request_origin
+from flask_agora.host.contexts import host_context, request_origin
 from flask_agora.messages import Json, encode
+from flask_agora.routing.responses import HEARTBEAT
+from flask_agora.routing.routes import Caller
+from flask_agora.routing.translation import locale, speaking
 from flask_agora.runs.follow import Follower
 from flask_agora.store.database import UNAVAILABLE
+from flask_agora.values.errors import Refusal
 from flask_agora.web.pages.drafts import Drafts
 from flask_agora.web.pages.transcript import Item, Transcript, revision_of
-from flask_agora.web.pages.translation import locale, speaking
-from flask_agora.web.responses import HEARTBEAT
-from flask_agora.web.routing import Caller
 
 
 class LivePage:

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from markupsafe import Markup
 
+from flask_agora.loop import threads
 from flask_agora.messages import Json, Message, Part
-from flask_agora.records import UNSETTLED, Approval, Run, Thread
-from flask_agora.runs import threads
+from flask_agora.routing.rendering import render_macro
+from flask_agora.routing.routes import Caller
 from flask_agora.runs.views import message_views
 from flask_agora.store import rows
+from flask_agora.values.records import UNSETTLED, Approval, Run, Thread
 from flask_agora.web.pages.approvals import card_view
-from flask_agora.web.pages.rendering import render_macro
-from flask_agora.web.routing import Caller
 
 
 class Item(NamedTuple):
@@ -102,9 +102,9 @@ class Transcript:
         runtime, thread, run = self.caller.runtime, self.thread, self.run
         has_children = "children" in thread.state
         if "questions" in runtime.features and (has_children or (run and not run.ended)):
-            from flask_agora.features import questions
+            from flask_agora.features.questions import forms
 
-            for form in questions.pending(runtime, thread.id):
+            for form in forms.pending(runtime, thread.id):
                 yield Item(f"f-{form['id']}", "question", {"form": form})
         for child in self._detached() if has_children else ():
             yield Item(f"s-{child.id}", "detached", {"name": child.agent, "run_id": child.id})

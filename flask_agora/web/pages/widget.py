@@ -8,11 +8,11 @@ from flask import current_app, has_request_context, url_for
 from markupsafe import Markup
 from pydantic_core import to_json
 
-from flask_agora.errors import Disowned
-from flask_agora.host_values import json_of
-from flask_agora.identity.loaders import Loaders
-from flask_agora.identity.savepoints import protected_session
-from flask_agora.web.pages.rendering import render
+from flask_agora.host.identity.loaders import Loaders
+from flask_agora.host.identity.savepoints import protected_session
+from flask_agora.host.json_values import json_of
+from flask_agora.routing.rendering import render
+from flask_agora.values.errors import Disowned
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,5 @@
 """Other protocols over the same runs and the same checks."""
 
-from flask_agora.web.protocols import a2ui, ag_ui, frame, mcp
+from flask_agora.web.protocols import a2ui, ag_ui
 
-routes = [*ag_ui.routes, *a2ui.routes, *mcp.routes, *frame.routes]
+routes = [*ag_ui.routes, *a2ui.routes]

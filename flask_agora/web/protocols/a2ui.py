@@ -7,21 +7,21 @@ from urllib.parse import quote
 from flask import Response
 from pydantic import Field
 
-from flask_agora.errors import Refusal
-from flask_agora.features import questions
+from flask_agora.features.questions import forms
+from flask_agora.governance.approvals import decisions, revisions
+from flask_agora.loop import threads
 from flask_agora.messages import Json, encode
-from flask_agora.records import Thread
-from flask_agora.runs import threads
+from flask_agora.routing.bodies import Body, validated
+from flask_agora.routing.responses import streamed
+from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.follow import RunFollower
-from flask_agora.runs.governance import decisions, revisions
 from flask_agora.runs.views import approval_view, interrupts, message_views
 from flask_agora.store import rows
-from flask_agora.web.bodies import Body, validated
+from flask_agora.values.errors import Refusal
+from flask_agora.values.records import Thread
 from flask_agora.web.chat import Send, submit
 from flask_agora.web.protocols import resuming, surfaces
 from flask_agora.web.protocols.a2ui_stream import Projection
-from flask_agora.web.responses import streamed
-from flask_agora.web.routing import Caller, Routes
 
 routes = Routes(when=lambda settings: settings.a2ui)
 
@@ -78,7 +78,7 @@ def _press(caller: Caller, name: str, pressed: Pressed) -> Response:
     if name in ("agora.approve", "agora.reject"):
         card = approval_view(decisions.visible(runtime, caller.actor, id))
     elif name in ("agora.answer", "agora.skip"):
-        card = questions.view(questions.find(runtime, caller.actor, id))
+        card = forms.view(forms.find(runtime, caller.actor, id))
     else:
         raise Refusal(400, "invalid_action", "There is no such action.")
     thread = threads.find(runtime, caller.actor, card["threadId"])

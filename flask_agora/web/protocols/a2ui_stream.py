@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from flask_agora.events import Event
 from flask_agora.messages import Json, new_id
-from flask_agora.runs.runtime import Runtime
+from flask_agora.runtime import Runtime
+from flask_agora.values.events import Event
 from flask_agora.web.protocols import surfaces
 from flask_agora.web.protocols.surfaces import operation
 

@@ -12,18 +12,18 @@ from typing import Any, Literal
 from flask import Response
 from pydantic import Field
 
-from flask_agora import events
-from flask_agora.errors import Refusal
+from flask_agora.loop import threads
 from flask_agora.messages import Json, Message, encode, new_id
-from flask_agora.runs import threads
+from flask_agora.routing.bodies import Body, validated
+from flask_agora.routing.responses import HEARTBEAT, streamed
+from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.follow import RunFollower
 from flask_agora.store import rows
-from flask_agora.web.bodies import Body, validated
+from flask_agora.values import events
+from flask_agora.values.errors import Refusal
 from flask_agora.web.chat import Send, submit
 from flask_agora.web.protocols import resuming
 from flask_agora.web.protocols.ag_ui_events import ClientView
-from flask_agora.web.responses import HEARTBEAT, streamed
-from flask_agora.web.routing import Caller, Routes
 
 log = logging.getLogger(__name__)
 

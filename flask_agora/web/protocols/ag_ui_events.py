@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from flask_agora import events
-from flask_agora.events import Event
 from flask_agora.messages import Json
-from flask_agora.runs.runtime import Runtime
 from flask_agora.runs.views import message_views
+from flask_agora.runtime import Runtime
 from flask_agora.store import rows
+from flask_agora.values import events
+from flask_agora.values.events import Event
 from flask_agora.web.protocols import surfaces
 
 PROTOCOL_VERSION = "1.0"

@@ -1,6 +1,6 @@
 """Components in the terms of A2UI's basic catalog. What that lacks becomes text."""
 
-from flask_agora.features.genui import components as ui
+from flask_agora import ui as ui
 from flask_agora.messages import Json
 from flask_agora.web.protocols.surfaces import card, column, optional, row, text
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from flask import current_app
 
+from flask_agora.routing.routes import Caller, Route
 from flask_agora.web.guard import guarded
-from flask_agora.web.routing import Caller, Route
 
 View = Callable[..., Any]
 

@@ -3,18 +3,18 @@
 import sqlalchemy as sa
 from pydantic import AliasChoices, ConfigDict, Field, StrictBool, StrictInt
 
-from flask_agora.errors import Refusal, not_found
-from flask_agora.features import questions
-from flask_agora.host_writes import release_connection
+from flask_agora.features.questions import forms
+from flask_agora.governance.approvals import decisions
+from flask_agora.host.writes import release_connection
 from flask_agora.messages import Json, Message
-from flask_agora.records import Approval, Run, Thread
+from flask_agora.routing.bodies import Body
+from flask_agora.routing.routes import Caller
 from flask_agora.runs.follow import RunFollower
-from flask_agora.runs.governance import decisions
 from flask_agora.runs.reader import NO_CURSOR
 from flask_agora.store import rows
 from flask_agora.store.tables.core import messages
-from flask_agora.web.bodies import Body
-from flask_agora.web.routing import Caller
+from flask_agora.values.errors import Refusal, not_found
+from flask_agora.values.records import Approval, Run, Thread
 
 
 class Verdict(Body):
@@ -40,10 +40,10 @@ def is_question(caller: Caller, id: str) -> bool:
 
 def answer(caller: Caller, id: str, answers: Json | None) -> bool:
     """Answer a form, or with ``None`` skip it. Return whether it was still open."""
-    status = questions.view(questions.find(caller.runtime, caller.actor, id))["status"]
+    status = forms.view(forms.find(caller.runtime, caller.actor, id))["status"]
     if status != "pending" and (answers is None or status == "answered"):
         return False
-    questions.answer(caller.runtime, caller.actor, id, answers)
+    forms.answer(caller.runtime, caller.actor, id, answers)
     return True
 
 

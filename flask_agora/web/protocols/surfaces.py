@@ -5,10 +5,10 @@ import json
 import re
 from typing import Any
 
-from flask_agora.errors import ToolError
+from flask_agora.host.tools import REQUESTER
 from flask_agora.messages import Json
-from flask_agora.runs.runtime import Runtime
-from flask_agora.tools import REQUESTER
+from flask_agora.runtime import Runtime
+from flask_agora.values.errors import ToolError
 
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>#|~&]|^[-+=]|(?<=\d)[.)](?=\s)", re.MULTILINE)
 

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from flask_agora.features.compaction.cuts import carried_over, choose_cut, proposals
 from flask_agora.features.compaction.summaries import Summary
-from flask_agora.memo import Memo
+from flask_agora.loop.prompt import for_model
 from flask_agora.messages import Message, call_part, estimate_tokens, result_part, text_part
 from flask_agora.providers.anthropic_prompt import Prompt
 from flask_agora.providers.base import ModelRequest, ToolSpec
-from flask_agora.runs.prompt import for_model
+from flask_agora.values.memo import Memo
 from tests.support.messages_api import check
 from tests.support.model_server import Request
 

@@ -13,7 +13,7 @@ import threading
 import traceback
 from pathlib import Path
 
-from flask_agora import tasks
+from flask_agora.host import tasks
 from tests.support.host import USERS, Host
 
 CUSTOMER = USERS["customer"]

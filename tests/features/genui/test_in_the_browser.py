@@ -7,7 +7,7 @@ import socket
 import pytest
 from playwright.sync_api import expect
 
-from flask_agora.web.protocols.frame import _HEADERS
+from flask_agora.features.genui.routes import _HEADERS
 from tests.pages.browsing import PHONE, Site, assert_accessible, say
 from tests.protocols.trees import EVERYTHING, ORDERS, node
 from tests.support.host import Host

@@ -12,8 +12,7 @@ from flask_agora import ConfigurationError, ToolError
 from flask_agora.features.genui import partial
 from flask_agora.features.genui.catalog import Catalog, Entry, dump
 from flask_agora.features.genui.charts import Plot
-from flask_agora.features.genui.components import BUILTINS, Frame
-from flask_agora.ui import Callout, Card, Chart, Component, Table, Text
+from flask_agora.ui import BUILTINS, Callout, Card, Chart, Component, Frame, Table, Text
 from tests.protocols.trees import EVERYTHING, ORDERS, node
 from tests.support.model_server import answer, call
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flask_agora.config.context import Guardrail
-from flask_agora.errors import ConfigurationError
 from flask_agora.features.guardrails.holdback import HoldBack
 from flask_agora.features.guardrails.rules import Scanner, build_rule, merged
+from flask_agora.features.guardrails.settings import Guardrail
+from flask_agora.values.errors import ConfigurationError
 
 # Put together here, so that no scanner takes this file for a leak.
 SECRETS = {

@@ -8,12 +8,12 @@ import pytest
 from pydantic import Field
 
 from flask_agora import ConfigurationError, signals
-from flask_agora.cost import Usage
 from flask_agora.messages import text_part
 from flask_agora.providers.base import Reply, TextDelta
 from flask_agora.store.tables import metadata
 from flask_agora.testing import use_model
 from flask_agora.ui import Text
+from flask_agora.values.cost import Usage
 from tests.support.model_server import Hold, answer, call, thinking
 
 KEY = "sk-" + "ant-api03-" + "aB3xQ" * 6

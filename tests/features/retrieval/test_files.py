@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flask_agora import Actor, ConfigurationError, Refusal
-from flask_agora.features.retrieval.parsers import Section, markdown, parse
 from flask_agora.features.retrieval.splitter import split
+from flask_agora.files.parsers import Section, markdown, parse
 from tests.features.sample_files import image, pdf
 
 

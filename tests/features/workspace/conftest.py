@@ -1,8 +1,8 @@
 import pytest
 
-from flask_agora.config.workspace import WorkspaceOptions
 from flask_agora.features.workspace.bubblewrap import Bubblewrap
 from flask_agora.features.workspace.folder import Folder
+from flask_agora.features.workspace.settings import WorkspaceOptions
 from flask_agora.features.workspace.tools import WorkspaceTools
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from flask_agora.errors import ConfigurationError, ToolError
 from flask_agora.features.workspace.bubblewrap import Bubblewrap
+from flask_agora.values.errors import ConfigurationError, ToolError
 from tests.support.processes import Process, wait_until
 
 

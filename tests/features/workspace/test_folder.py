@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from flask_agora.errors import ToolError
+from flask_agora.values.errors import ToolError
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import io
 import pytest
 
 from flask_agora import testing
-from flask_agora.errors import ConfigurationError
 from flask_agora.features.workspace import Outcome
+from flask_agora.values.errors import ConfigurationError
 from tests.support.host import USERS, Host
 from tests.support.model_server import call
 from tests.support.processes import wait_until

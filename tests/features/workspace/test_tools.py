@@ -1,6 +1,6 @@
 import pytest
 
-from flask_agora.errors import ToolError
+from flask_agora.values.errors import ToolError
 
 
 def test_python_computes_on_an_upload_and_its_result_can_be_opened(tools, folder):

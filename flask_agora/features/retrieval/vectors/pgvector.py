@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from flask_agora.errors import ConfigurationError
 from flask_agora.features.retrieval.scope import Scope
 from flask_agora.features.retrieval.vectors import Vectors, Version
+from flask_agora.values.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from flask_agora.store.database import Store

@@ -1,0 +1,1 @@
+"""Puts the parts together: lists the features, reads the settings and builds the runtime."""

@@ -1,0 +1,55 @@
+"""The features, and so the order of their hooks."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from flask_agora.features import Feature
+
+# Like middleware: what goes to the model passes down this list, and its reply comes back up.
+_ORDER = (
+    "mcp",  # A direct call takes the first step, ahead of any form.
+    "genui",  # Draws a reply only after the filters below have passed it.
+    "compaction",  # Chooses the messages that the others work on.
+    "attachments",  # Leaves files out only if a shorter history was not enough.
+    "retrieval",
+    "timestamps",
+    "memory",
+    "skills",
+    "workspace",
+    "delegation",
+    "questions",
+    "typed_output",
+    "engine",  # Takes each step that no feature above has taken.
+    "telemetry",
+    "rollups",
+    "data_rights",
+    "processors",  # The host's own filters see all that the features have added.
+    "guardrails",  # Last to see a prompt or a result, and first to see a reply.
+)
+
+FEATURES: list[Feature[Any]] = [
+    resolve_name(f"flask_agora.features.{name}.feature:feature") for name in _ORDER
+]
+ROUTES = [route for feature in FEATURES for route in feature.routes]
+COMMANDS = {
+    name: f"{feature.package}.{path}"
+    for feature in FEATURES
+    for name, path in feature.commands.items()
+}
+
+
+def install(runtime: Any) -> None:
+    for feature in FEATURES:
+        for path, is_on in feature.plugins.items():
+            name = str(feature.package).rpartition(".")[2]
+            name = {"direct_calls:DirectCalls": "direct_calls", "plugin:TypedOutput": "output"}.get(
+                path, name
+            )
+            if name not in runtime.features and is_on(runtime.settings, runtime.declarations):
+                runtime.features[name] = resolve_name(f"{feature.package}.{path}")(runtime)
+    runtime.load_hooks()
+
+
+def tool_names(runtime: Any) -> frozenset[str]:
+    features = runtime.features.values()
+    return frozenset(name for feature in features for name in getattr(feature, "tool_names", ()))

@@ -1,0 +1,37 @@
+"""Imports the model's SDK ahead of the first turn, which would wait over a second for it."""
+
+import contextlib
+import importlib
+import os
+import sys
+
+from flask_agora import providers
+from flask_agora.host.declarations import Declarations
+from flask_agora.host.settings import Settings
+
+_SDKS = {providers.AnthropicProvider: "anthropic", providers.OpenAIProvider: "openai"}
+
+
+def is_gevent_server() -> bool:
+    """There an import stops every request of the worker, so it is best done before the first.
+
+    Until gevent has patched it must not be done at all, since the SDKs import ``ssl``.
+    """
+    monkey = sys.modules.get("gevent.monkey")
+    in_gunicorn = os.environ.get("SERVER_SOFTWARE", "").startswith("gunicorn")
+    return bool(in_gunicorn and monkey and monkey.is_module_patched("ssl"))
+
+
+def import_sdks(settings: Settings, declarations: Declarations) -> None:
+    """Builds no client: a host's function for that expects to be called at first use."""
+    if settings.engine:
+        return
+    # Not through `Catalog`, which reads each provider's id, and so may build its client.
+    choices = {choice.id: choice.model for choice in settings.models}
+    for agent in list(declarations.agents.values()):
+        model = agent.model or settings.model or providers.DEFAULT_MODEL
+        provider = providers.resolve(choices.get(model, model) if isinstance(model, str) else model)
+        if sdk := _SDKS.get(type(provider)):
+            # The first turn names the missing extra.
+            with contextlib.suppress(ImportError):
+                importlib.import_module(sdk)

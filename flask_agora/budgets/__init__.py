@@ -1,0 +1,1 @@
+"""The ledger, quotas, prices and rate limits."""

@@ -1,0 +1,62 @@
+"""Prices as people write them: checked, completed, and questioned if they look wrong."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from flask_agora.values.cost import Rates
+
+CONSOLE = "console"
+SYNCED = "models.dev"
+RATE_NAMES = tuple(field.name for field in fields(Rates))
+_PLAUSIBLE = (Decimal("0.001"), Decimal(1000))
+_HIGHEST = Decimal(10) ** 9
+
+
+class Price(NamedTuple):
+    rates: Rates
+    source: str
+    tiers: tuple[tuple[int, Rates], ...] = ()
+    """Other rates for the whole call once its prompt is over a size; the largest size first."""
+
+    def at(self, prompt_tokens: int) -> Rates:
+        for start, rates in self.tiers:
+            if prompt_tokens > start:
+                return rates
+        return self.rates
+
+
+def parse_rates(entry: Any) -> Rates:
+    """Rates from a mapping in USD per million tokens. A `ValueError` says what is wrong."""
+    if not isinstance(entry, Mapping):
+        raise ValueError("A price is a mapping such as {'input': 3, 'output': 15}.")
+    if unknown := [name for name in entry if name not in RATE_NAMES]:
+        raise ValueError(f"{unknown[0]!r} is not one of {', '.join(RATE_NAMES)}.")
+    given = {name: _rate(name, value) for name, value in entry.items() if value not in (None, "")}
+    if not {"input", "output"} <= given.keys():
+        raise ValueError("A price needs both 'input' and 'output', in USD per million tokens.")
+    plain = given["input"]
+    # Only Anthropic keeps a prompt for an hour, and it charges twice the input rate.
+    defaults = {"cache_read": plain, "cache_write": plain, "cache_write_1h": 2 * plain}
+    return Rates(**defaults | given)
+
+
+def doubt(rates: Rates) -> str | None:
+    """A warning if these rates look like a mistake of units."""
+    low, high = _PLAUSIBLE
+    for name, rate in (("input", rates.input), ("output", rates.output)):
+        if 0 < rate < low or rate > high:
+            hint = f" If it is per token, enter {rate.scaleb(6):f}." if rate < low else ""
+            return f"An {name} price of {rate:f} USD per million tokens is implausible.{hint}"
+    return None
+
+
+def _rate(name: str, value: object) -> Decimal:
+    try:
+        rate = Decimal(str(value))
+        if 0 <= rate <= _HIGHEST and (not rate or rate.adjusted() >= -12):
+            return abs(rate)
+    except ArithmeticError:
+        pass
+    raise ValueError(f"{name!r} must be a price in USD per million tokens, not {value!r:.50}.")

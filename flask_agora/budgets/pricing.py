@@ -1,0 +1,127 @@
+"""The prices that an operator or a sync has stored, on top of the configured and listed ones."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from flask_agora.budgets.prices import Prices, models_dev
+from flask_agora.budgets.prices.rates import CONSOLE, SYNCED, Price, doubt, parse_rates
+from flask_agora.governance import audit
+from flask_agora.store.database import insert_missing
+from flask_agora.store.tables.budgets import prices
+from flask_agora.values.actors import ALL_TENANTS, Actor, scope_text
+from flask_agora.values.errors import Refusal
+
+if TYPE_CHECKING:
+    from flask_agora.runtime import Runtime
+
+_STALE_SECONDS = 30
+"""Longer than the time between sweeps, which refresh them, so a turn seldom has to."""
+
+
+class Pricing(Prices):
+    """Stored prices are kept in memory, so that pricing a call takes no query."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        configured = {model: price.model_dump() for model, price in runtime.settings.prices.items()}
+        super().__init__(configured, self.stored)
+        self._runtime = runtime
+        self._rows: Mapping[str, Price] = {}
+        self.refresh()
+
+    def stored(self) -> Mapping[str, Price]:
+        return self._rows
+
+    def refresh(self) -> None:
+        with self._runtime.store.read() as connection:
+            rows = {row.model: _price(row) for row in connection.execute(prices.select())}
+        if rows != self._rows:
+            self._rows = rows
+        self._refreshed = time.monotonic()
+
+    def prepare(self, model: str) -> None:
+        """Do now, outside any transaction, what would make pricing this model slow or stale."""
+        if time.monotonic() - self._refreshed > _STALE_SECONDS:
+            self.refresh()
+        self.find(model)
+
+    def models(self) -> list[str]:
+        """Each model that the app is set up to use, or has a price of its own for."""
+        used = [provider.model for provider in self._runtime.catalog.configured()]
+        return list(dict.fromkeys([*used, *self._configured, *self._rows]))
+
+    def set(self, model: str, rates: Mapping[str, Any], *, by: Actor | None = None) -> str | None:
+        """Price later calls, in USD per million tokens. Returns a warning if it is implausible."""
+        try:
+            model = scope_text(_key(model), "A model's id")
+            price = Price(parse_rates(rates), CONSOLE)
+        except ValueError as error:
+            raise Refusal(422, "invalid_price", str(error)) from None
+        self._replace(model, price, by)
+        return doubt(price.rates)
+
+    def remove(self, model: str, *, by: Actor | None = None) -> bool:
+        return self._replace(_key(model), None, by)
+
+    def sync(self, models: Iterable[str], url: str) -> dict[str, Price | str]:
+        """Fill gaps, and renew what an earlier sync filled. Gives each a price, or why not."""
+        self.refresh()
+        found = {_key(model): self.find(_key(model)) for model in models}
+        gaps = [model for model, price in found.items() if not price or price.source == SYNCED]
+        listing = models_dev.download(url) if gaps else {}
+        outcomes: dict[str, Price | str] = {}
+        for model in gaps:
+            try:
+                outcomes[model] = price = models_dev.price_in(listing, model)
+                self._replace(model, price, None)
+            except models_dev.PriceListError as error:
+                outcomes[model] = str(error)
+        return outcomes
+
+    def _replace(self, model: str, price: Price | None, by: Actor | None) -> bool:
+        """Returns whether anything changed."""
+        store, this = self._runtime.store, prices.c.model == model
+        with store.write() as connection:
+            row = connection.execute(prices.select().where(this).with_for_update()).first()
+            before = _price(row) if row else None
+            # The console may have set a price while the sync was downloading.
+            outranked = before and price and (before.source, price.source) == (CONSOLE, SYNCED)
+            if outranked or price == before:
+                return False
+            if price is None:
+                connection.execute(prices.delete().where(this))
+            else:
+                columns = _columns(price) | {"updated_at": time.time()}
+                connection.execute(insert_missing(connection, prices), {"model": model, **columns})
+                connection.execute(prices.update().where(this), columns)
+            facts = {"before": before and _columns(before), "after": price and _columns(price)}
+            audit.record(
+                connection,
+                "price.changed",
+                tenant=ALL_TENANTS,
+                actor=by,
+                subject=model,
+                facts=facts,
+            )
+        self.refresh()
+        return True
+
+
+def _key(model: str) -> str:
+    return model.strip().removeprefix("openai:")
+
+
+def _price(row: sa.Row[Any]) -> Price:
+    tiers = tuple((start, parse_rates(rates)) for start, rates in row.tiers)
+    return Price(parse_rates(row.rates), row.source, tiers)
+
+
+def _columns(price: Price) -> dict[str, Any]:
+    tiers = [(start, asdict(rates)) for start, rates in price.tiers]
+    rates = asdict(price.rates)
+    return {"source": price.source, "rates": rates, "tiers": tiers}

@@ -1,0 +1,87 @@
+"""Budgets and prices."""
+
+from dataclasses import asdict
+
+import sqlalchemy as sa
+
+from flask_agora.budgets import quota
+from flask_agora.budgets.prices.rates import doubt
+from flask_agora.console import ranking, totals
+from flask_agora.console.queries import BudgetFilter, Ranking, Span, month_of, today
+from flask_agora.console.reading import Reading
+from flask_agora.messages import Json
+from flask_agora.runtime import Runtime
+from flask_agora.store.tables.budgets import budgets
+from flask_agora.values.actors import ALL_TENANTS
+
+_b = budgets.c
+
+
+def accounts(reading: Reading, query: BudgetFilter) -> Json:
+    """The budgets of a page of this month's spenders, the dearest first, and the shared ones."""
+    first, last = month_of(today())
+    paging = query.model_dump(include={"limit", "cursor"}, exclude_unset=True)
+    month = {"from": first, "to": last}
+    if query.actor:
+        size = query.size(reading.runtime.settings.limits)
+        found = _rows(reading, "actor", _b.owner == query.actor, most=size)
+        page: Json = {"items": list(found.values()), "nextCursor": None}
+    else:
+        page = ranking.top_spenders(reading, "actor", Ranking.model_validate(month | paging))
+        page["items"] = _of_spenders(reading, "actor", page["items"])
+    tenants = ranking.top_spenders(reading, "tenant", Ranking.model_validate(month))["items"]
+    shared = [*_of_spenders(reading, "tenant", tenants), *_rows(reading, "anonymous").values()]
+    return page | {"shared": shared}
+
+
+def _of_spenders(reading: Reading, kind: str, spenders: list[Json]) -> list[Json]:
+    keys = [(each["tenant"] or "", each.get("actor") or "") for each in spenders]
+    tenants, owners = {key[0] for key in keys}, {key[1] for key in keys}
+    found = _rows(reading, kind, _b.tenant.in_(tenants), _b.owner.in_(owners))
+    return [found[key] for key in keys if key in found]
+
+
+def _rows(
+    reading: Reading, kind: str, *conditions: sa.ColumnElement[bool], most: int | None = None
+) -> dict[tuple[str, str], Json]:
+    query = budgets.select().where(_b.kind == kind, reading.within(_b.tenant), *conditions)
+    found = {}
+    for row in reading.connection.execute(query.limit(most)).mappings():
+        view = {"scope": kind, "tenant": row["tenant"] or None, "actor": row["owner"] or None}
+        view["windows"] = quota.windows(reading.runtime, kind, row)
+        found[row["tenant"], row["owner"]] = reading.labelled(view, "actor")
+    return found
+
+
+def runs_the_deployment(reading: Reading) -> bool:
+    """Whether all rows are the reader's: as ``ALL_TENANTS``, or in an app that has no tenants."""
+    if reading.tenant != "":
+        return reading.tenant is ALL_TENANTS
+    return reading.connection.scalar(sa.select(_b.kind).where(_b.kind == "tenant").limit(1)) is None
+
+
+def models(reading: Reading) -> list[str]:
+    """Those that the app is set up with, and those that the reader's rows have used."""
+    used = [
+        each["modelId"] for each in totals.spend_by_model(reading, Span.model_validate({}))["items"]
+    ]
+    return sorted({*reading.runtime.prices.models(), *used})
+
+
+def price_view(runtime: Runtime, model: str) -> Json:
+    price = runtime.prices.find(model)
+    rates = asdict(price.rates) if price else {}
+    return {
+        "modelId": model,
+        "inputPricePer1m": _number(rates.get("input")),
+        "outputPricePer1m": _number(rates.get("output")),
+        "cacheReadPricePer1m": _number(rates.get("cache_read")),
+        "cacheWritePricePer1m": _number(rates.get("cache_write")),
+        "source": price and price.source,
+        "tiered": bool(price and price.tiers),
+        "warning": price and doubt(price.rates),
+    }
+
+
+def _number(rate: str | None) -> float | None:
+    return None if rate is None else float(rate)

@@ -1,0 +1,31 @@
+"""Summaries."""
+
+from sqlalchemy import Column, Integer
+
+from flask_agora.store.tables.base import (
+    Id,
+    JsonText,
+    LongText,
+    Timestamp,
+    required,
+    scope_columns,
+    sparse_index,
+    table,
+)
+
+# A stretch starts after the thread's `history_from`, so the key lets it be summarized only once.
+# `through` is NULL until it has been; `due_at` is when the sweeper must send its job again.
+summaries = table(
+    "summaries",
+    Column("thread_id", Id, primary_key=True),
+    Column("after_seq", Integer, primary_key=True, autoincrement=False),
+    *scope_columns(),
+    required("run_id", Id),
+    Column("holder", Id),
+    Column("due_at", Timestamp),
+    required("attempts", Integer),
+    Column("through", Integer),
+    Column("text", LongText),
+    Column("carried", JsonText),
+    sparse_index("agora_summaries_due", "due_at"),
+)

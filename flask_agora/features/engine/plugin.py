@@ -1,0 +1,80 @@
+"""Has ``AGORA_ENGINE`` take the steps that a model would."""
+
+from collections.abc import Iterable, Iterator
+from typing import ClassVar
+
+from flask_agora.budgets import budget
+from flask_agora.engines import Engine, Spend
+from flask_agora.host.tools import Tool
+from flask_agora.loop import prompt
+from flask_agora.loop.sending import Submission
+from flask_agora.messages import Json
+from flask_agora.providers.base import Chunk
+from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.transaction import Transaction
+from flask_agora.runtime import Runtime
+from flask_agora.values.errors import ConfigurationError
+from flask_agora.values.records import Run
+
+_UNSEEN = "the engine talks to the model unseen"
+_UNRESERVED = "a budget must be reserved before each model call"
+_ITS_OWN = "the engine has a setting of its own for that"
+
+
+class EngineSteps:
+    # A step that another feature takes, such as an intake form, comes first.
+    priorities: ClassVar = {"step": -100}
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._engine: Engine = runtime.settings.engine
+        self._check()
+
+    def send(self, submission: Submission) -> None:
+        self._check()  # Callbacks can be declared after the first use.
+        submission.calls_model = False
+
+    def tools(self, run: ActiveRun) -> Iterable[Tool]:
+        return self._engine.tools(run)
+
+    def step(self, run: ActiveRun) -> Iterator[Chunk] | None:
+        return None if self._runtime.model_override else self._chunks(run)
+
+    def transition(self, tx: Transaction, run: Run) -> None:
+        if run.ended:
+            self._engine.end(tx, run)
+
+    def erase(self, scope: Json, thread_ids: list[str] | None) -> None:
+        for thread_id in thread_ids or ():
+            self._engine.erase(thread_id)
+
+    def _chunks(self, run: ActiveRun) -> Iterator[Chunk]:
+        for item in self._engine.step(run, prompt.build_request(run)):
+            if isinstance(item, Spend):
+                self._runtime.prices.prepare(item.model)
+                with run.commit() as tx:
+                    budget.settle(tx, run.record, item)
+            else:
+                yield item
+
+    def _check(self) -> None:
+        settings, declared = self._runtime.settings, self._runtime.declarations
+        given, quota = settings.model_fields_set, settings.quota
+        conflicts = {
+            "AGORA_GUARDRAILS": (settings.guardrails, _UNSEEN),
+            "input_processor": (declared.callbacks.get("input_processor"), _UNSEEN),
+            "output_processor": (declared.callbacks.get("output_processor"), _UNSEEN),
+            "AGORA_QUOTA": (quota.model_fields_set & {"actor", "tenant"}, _UNRESERVED),
+            "quota_loader": ("quota_loader" in declared.callback, _UNRESERVED),
+            "AGORA_ANONYMOUS": (settings.anonymous, f"visitors share a budget, and {_UNRESERVED}"),
+            "AGORA_COMPACTION": ("compaction" in given and settings.compaction, _ITS_OWN),
+            "AGORA_MAX_TOKENS": ("max_tokens" in given, _ITS_OWN),
+            "AGORA_MODEL_ATTEMPTS": ("model_attempts" in given, "the engine retries by itself"),
+            "AGORA_FALLBACK_MODEL": (settings.fallback_model, "the engine retries by itself"),
+        }
+        for name, (is_set, why) in conflicts.items():
+            if is_set:
+                raise ConfigurationError(
+                    f"AGORA_ENGINE cannot honour {name}: {why}. Remove one of the two."
+                )
+        self._engine.check(self._runtime)

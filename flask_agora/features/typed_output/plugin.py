@@ -1,0 +1,140 @@
+"""Typed results: ``agora.ask(…, output=SomeModel)``."""
+
+import contextlib
+import json
+import sys
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from flask_agora.host.arguments import Valid, problems
+from flask_agora.host.tools import Tool
+from flask_agora.messages import Json, Message, call_part, new_id
+from flask_agora.providers.base import Chunk, Reply
+from flask_agora.runs.active import ActiveCall, ActiveRun
+from flask_agora.runs.transaction import Transaction
+from flask_agora.runtime import Runtime
+from flask_agora.values.errors import RunFailure, ToolError
+
+TOOL = "final_answer"
+_WAITING_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The arguments of `TOOL`. A type that is not an object is wrapped as ``{"value": …}``."""
+
+    wanted: Json
+    adapter: TypeAdapter[Any] | None
+    """Absent in a process that took the run over and cannot find the type by its name."""
+
+    @property
+    def wrapped(self) -> bool:
+        return self.wanted.get("type") != "object"
+
+    @property
+    def schema(self) -> Json:
+        if not self.wrapped:
+            return self.wanted
+        inner = {key: value for key, value in self.wanted.items() if key != "$defs"}
+        shared = {key: value for key, value in self.wanted.items() if key == "$defs"}
+        return {"type": "object", "properties": {"value": inner}, "required": ["value"], **shared}
+
+    def validate(self, given: Any) -> Valid:
+        value = given.get("value") if self.wrapped and isinstance(given, dict) else given
+        self.check(value)
+        return Valid({"value": value}, given)
+
+    def check(self, value: Any) -> None:
+        try:
+            if self.adapter:
+                self.adapter.validate_json(json.dumps(value))
+        except ValidationError as error:
+            raise ToolError(f"Call {TOOL} again with a valid answer. {problems(error)}") from None
+
+
+class TypedOutput:
+    def __init__(self, runtime: Runtime) -> None:
+        self._adapters = weakref.WeakValueDictionary[str, TypeAdapter[Any]]()
+        """One for each `ask`, since types with one schema may have different validators."""
+        self._kept: deque[TypeAdapter[Any]] = deque(maxlen=_WAITING_RUNS)
+
+    def expect(self, output: Any, adapter: TypeAdapter[Any]) -> Json:
+        """What a run that must give this type keeps in its input. The caller holds the adapter."""
+        key = new_id()
+        self._adapters[key] = adapter
+        name = [getattr(output, "__module__", ""), getattr(output, "__qualname__", "")]
+        found_by = name if _type_named(*name) is output else None
+        return {"output": {"key": key, "schema": adapter.json_schema(), "name": found_by}}
+
+    def keep(self, adapter: TypeAdapter[Any]) -> None:
+        """Hold the adapter of a run that goes on after `ask` has returned."""
+        self._kept.append(adapter)
+
+    def tools(self, run: ActiveRun) -> Iterator[Tool]:
+        if "output" in run.record.input:
+            yield Tool(
+                function=_accept,
+                name=TOOL,
+                description="Give your answer. It ends the turn.",
+                given_arguments=self._shape(run),
+                kind="internal",
+                essential=True,
+                shown=True,
+            )
+
+    def instructions(self, run: ActiveRun) -> str | None:
+        if "output" not in run.record.input:
+            return None
+        return f"Answer by calling {TOOL}. If you cannot call tools, write only its JSON."
+
+    def chunks(self, run: ActiveRun, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        if "output" not in run.record.input:
+            return chunks
+        return (self._insist(run, c) if isinstance(c, Reply) else c for c in chunks)
+
+    def _shape(self, run: ActiveRun) -> Shape:
+        output = run.record.input["output"]
+        return Shape(output["schema"], self._adapters.get(output["key"]) or _adapter_for(output))
+
+    def _insist(self, run: ActiveRun, reply: Reply) -> Reply:
+        """Take an answer in plain JSON. Turn any other into a call, whose error says what to do."""
+        message, shape = Message("assistant", reply.parts), self._shape(run)
+        if reply.stop in ("pause", "refusal") or (message.calls and not run.on_last_step):
+            return reply
+        value: Any = {}
+        with contextlib.suppress(ValueError, RecursionError, ToolError):
+            value = json.loads(message.text.strip().removeprefix("```json").strip("`"))
+            shape.check(value)
+            run.record.state["output"] = value
+            return reply
+        if run.on_last_step:
+            raise RunFailure("invalid_output", "The model gave no answer of the type asked for.")
+        arguments = value if isinstance(value, dict) else {"value": value}
+        # Nothing that was merely written may pass for an answer, even if every field is optional.
+        run.record.state["nudge"] = id = f"call_{new_id()}"
+        return replace(reply, parts=[*reply.parts, call_part(id, TOOL, arguments)], stop="calls")
+
+
+def _type_named(module: str, name: str) -> Any:
+    """Among the modules that this process has loaded: a stored name imports nothing."""
+    return getattr(sys.modules.get(module), name, None)
+
+
+def _adapter_for(output: Json) -> TypeAdapter[Any] | None:
+    """For a run that another process began."""
+    found = _type_named(*output["name"]) if output.get("name") else None
+    adapter = None if found is None else TypeAdapter(found)
+    return adapter if adapter and adapter.json_schema() == output["schema"] else None
+
+
+def _accept(tx: Transaction, call: ActiveCall, value: Any) -> str:
+    state = call.run.record.state
+    if call.id == state.get("nudge"):
+        raise ToolError(f"Give your answer by calling {TOOL}.")
+    state |= {"output": value, "finished": True}
+    return "Accepted."

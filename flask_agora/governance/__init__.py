@@ -1,0 +1,1 @@
+"""The gate, policies, permissions, approvals, pauses and the audit log."""

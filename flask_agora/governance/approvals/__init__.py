@@ -1,0 +1,1 @@
+"""An approval's states, and the decisions on it."""

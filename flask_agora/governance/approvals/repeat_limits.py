@@ -1,0 +1,99 @@
+"""Holds a request against earlier ones, so that a model cannot flood an inbox or act twice."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from flask_agora.host.amending import plain
+from flask_agora.host.tools import REQUESTER
+from flask_agora.runs.active import ActiveCall
+from flask_agora.runs.transaction import Transaction
+from flask_agora.store import counters, rows
+from flask_agora.values.records import UNSETTLED, Approval
+
+_REFUSED = ("rejected", "expired")
+_STOP = "Do not try again now: tell the user."
+_OPEN = {
+    "executing": f"Not run: the same call is still running. {_STOP}",
+    "unknown": f"Not run: the outcome of the same call earlier is still unknown. {_STOP}",
+}
+
+
+class Review(NamedTuple):
+    refusal: str | None = None
+    """For the model."""
+    replaced: Sequence[Approval] = ()
+
+
+def review(tx: Transaction, call: ActiveCall, new: Approval, *, asks: bool) -> Review:
+    limits = tx.runtime.settings.approval_limits
+    earlier = _earlier(tx, call)
+    pending = [each for each in earlier if each.status == "pending"]
+    of_tool = [each for each in earlier if each.tool == new.tool]
+    twins = {each.status: each for each in of_tool if _are_twins(each, new)}
+    if any(status in twins for status in _REFUSED):
+        return Review(f"Not run: this very call has just been refused. {_STOP}")
+    if "executing" in twins:
+        return Review(_OPEN["executing"])
+    if not asks and (refusal := _open_twin(tx, call, new)):
+        return Review(refusal)
+    for status in ("pending", "approved"):
+        if (twin := twins.get(status)) and twin.mode == "independent":
+            return Review(f"Not proposed again: it is {status} already, as proposal {twin.id}.")
+    replaced = [each for each in pending if _replaces(call, new, each)]
+    if asks and sum(each.status in _REFUSED for each in of_tool) >= limits.refusals:
+        return Review(f"Not run: {new.tool} has been refused {limits.refusals} times. {_STOP}")
+    if asks and len(pending) - len(replaced) >= limits.pending:
+        return Review(f"Not run: {limits.pending} approvals are pending already. {_STOP}")
+    return Review(replaced=replaced)
+
+
+def repeats_open_call(tx: Transaction, approval: Approval, call: ActiveCall) -> str | None:
+    """Asked again at the claim, since an earlier call of the same step may have ended unknown."""
+    if approval.decided_by or call.tool.kind != "action":
+        return None
+    # A twin in another thread is claimed under that thread's lock, and might not be seen.
+    counters.lock(tx.connection, counters.bucket("twins", approval.scope, approval.tool))
+    return _open_twin(tx, call, approval)
+
+
+def _open_twin(tx: Transaction, call: ActiveCall, new: Approval) -> str | None:
+    """In any of the requester's threads: a new chat must not be a way to pay again."""
+    if call.tool.kind != "action":
+        return None
+    column = rows.approvals.c
+    same = rows.owned(rows.approvals.table, new.scope), column.tool == new.tool
+    found = rows.approvals.where(tx.connection, column.status.in_(_OPEN), *same)
+    return next((_OPEN[each.status] for each in found if _are_twins(each, new)), None)
+
+
+def _are_twins(one: Approval, other: Approval) -> bool:
+    """A default such as a new id differs each time, so what the model gave counts too."""
+    same_given = one.given is not None and one.given == other.given
+    return same_given or bool(plain(one.arguments) == plain(other.arguments))
+
+
+def _earlier(tx: Transaction, call: ActiveCall) -> list[Approval]:
+    """The thread's unsettled approvals, and the refusals that still count."""
+    # The user's turn, so that a sub-agent that is asked again does not start afresh.
+    turn = [call.run.record, *([tx.run(tx.root.active_run_id)] if tx.root.active_run_id else [])]
+    turn_began = min(run.started_at or tx.now for run in turn)
+    cooled = tx.now - tx.runtime.settings.approval_limits.cooldown
+    column = rows.approvals.c
+    recent = column.status.in_(_REFUSED) & (column.settled_at >= min(turn_began, cooled))
+    is_open = column.status.in_(UNSETTLED)
+    found = rows.approvals.where(tx.connection, column.thread_id == tx.root.id, is_open | recent)
+
+    def counts(approval: Approval) -> bool:
+        if approval.status not in _REFUSED or (approval.settled_at or 0) >= turn_began:
+            return True
+        # Users may change their own minds with their next message.
+        return approval.status == "rejected" and approval.approver != REQUESTER
+
+    return list(filter(counts, found))
+
+
+def _replaces(call: ActiveCall, new: Approval, older: Approval) -> bool:
+    names = call.tool.replaces
+    if names is None or (older.tool, older.mode) != (new.tool, "independent"):
+        return False
+    return all(older.arguments.get(name) == new.arguments.get(name) for name in names)

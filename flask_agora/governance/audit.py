@@ -1,0 +1,211 @@
+"""The audit log. Entries are only ever added.
+
+An entry holds nothing personal. Who acted and what it was about are rows of their own, each
+belonging to one person, so that erasure removes those and leaves the entry.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import sqlalchemy as sa
+
+from flask_agora.messages import Json, first_id_at, new_id
+from flask_agora.store.tables.governance import audit, audit_parts
+from flask_agora.values.actors import ALL_TENANTS, Actor, AllTenants
+from flask_agora.values.events import iso
+
+if TYPE_CHECKING:
+    from flask_agora.runtime import Runtime
+
+COLUMNS = (
+    *("id", "at", "tenant", "event", "subject", "tool"),
+    *("actor", "actorName", "owner", "facts", "content"),
+)
+_BATCH = 200
+# Where a cell starts, or would for a spreadsheet that splits on another character.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=(?:[^\S\t\r\n]|\")*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+_ADD_ENTRY, _ADD_PARTS = audit.insert(), audit_parts.insert()
+_who, _what = audit_parts.alias("who"), audit_parts.alias("what")
+_ENTRIES = sa.select(
+    audit,
+    _who.c.owner.label("actor"),
+    _who.c.tenant.label("actor_tenant"),
+    _who.c.value.label("name"),
+    _what.c.owner,
+    _what.c.value.label("content"),
+).select_from(
+    audit.outerjoin(_who, (_who.c.entry_id == audit.c.id) & (_who.c.part == "actor")).outerjoin(
+        _what, (_what.c.entry_id == audit.c.id) & (_what.c.part == "content")
+    )
+)
+
+
+def record(
+    connection: sa.Connection,
+    event: str,
+    *,
+    tenant: str | AllTenants,
+    actor: Actor | None = None,
+    subject: str = "",
+    tool: str | None = None,
+    facts: Json | None = None,
+    owner: str | None = None,
+    content: Json | None = None,
+) -> None:
+    """Add an entry, in the transaction that does what it tells of.
+
+    ``facts`` stay for ever. ``content`` goes when its ``owner``, a user of ``tenant``, is erased;
+    without one, when ``actor`` is. Only governors of all tenants see an ``ALL_TENANTS`` entry.
+    """
+    id, of_tenant = new_id(), None if tenant is ALL_TENANTS else tenant
+    entry = {"id": id, "of_tenant": of_tenant, "event": event, "subject": subject[:191]}
+    entry["topic"] = f"{event} {tool or ''}"[:191]
+    connection.execute(
+        _ADD_ENTRY, entry | {"tool": tool, "facts": facts or {}, "created_at": time.time()}
+    )
+    parts: list[Json] = []
+    if actor:
+        repeated = {"of_tenant": of_tenant, "topic": entry["topic"]}
+        parts.append({"part": "actor", **actor.scope, "value": actor.name, **repeated})
+    if owner or content:
+        scope = actor.scope if actor and not owner else {"tenant": of_tenant, "owner": owner}
+        parts.append(
+            {"part": "content", **{k: v or "" for k, v in scope.items()}, "value": content}
+        )
+    if parts:
+        shared = {"entry_id": id, "of_tenant": None, "topic": None}
+        connection.execute(_ADD_PARTS, [shared | part for part in parts])
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Filter:
+    tenant: str | AllTenants
+    """What the reader governs."""
+    event: str | None = None
+    """An event, or a family of them such as ``approval``."""
+    subject: str | None = None
+    tool: str | None = None
+    actor: str | None = None
+    since: float | None = None
+    until: float | None = None
+
+    def conditions(self, before: str | None = None) -> Iterator[sa.ColumnElement[bool]]:
+        column = audit.c
+        if self.tenant is not ALL_TENANTS:
+            yield column.of_tenant == self.tenant
+        if self.event and "." in self.event:
+            yield column.event == self.event
+        elif self.event:
+            yield sa.func.substr(column.event, 1, len(self.event) + 1) == f"{self.event}."
+        equal = {column.subject: self.subject, column.tool: self.tool, _who.c.owner: self.actor}
+        yield from (each == value for each, value in equal.items() if value)
+        yield from self.during(column.id, before)
+
+    def during(self, id: sa.Column[str], before: str | None) -> Iterator[sa.ColumnElement[bool]]:
+        if self.since is not None:
+            yield id >= first_id_at(self.since)
+        # One bound, since SQLite would seek to either and read its way to the other.
+        until = None if self.until is None else first_id_at(self.until)
+        if ends := [end for end in (before, until) if end]:
+            yield id < min(ends)
+
+    def covers(self, topic: str) -> bool:
+        event, _, tool = topic.partition(" ")
+        family = event.partition(".")[0]
+        return (self.event or event) in (event, family) and (self.tool or tool) == tool
+
+
+def entries(runtime: Runtime, wanted: Filter, before: str | None, limit: int) -> list[Json]:
+    """The newest first. ``before`` is the id of the last entry of the page before."""
+    query = _ENTRIES.order_by(audit.c.id.desc())
+    if (wanted.event or wanted.tool or wanted.actor) and not wanted.subject:
+        with runtime.store.read() as connection:
+            ids = _newest_by_topic(connection, wanted, before, limit)
+        return _fetch(runtime, wanted, query.where(audit.c.id.in_(ids)))
+    return _fetch(runtime, wanted, query.where(*wanted.conditions(before)).limit(limit))
+
+
+def _newest_by_topic(
+    connection: sa.Connection, wanted: Filter, before: str | None, limit: int
+) -> list[str]:
+    """Reads at most a page of each topic from an index, however seldom the filters meet."""
+    table = audit_parts if wanted.actor else audit
+    id, topic = table.primary_key.columns[0], table.c.topic
+    scope: list[sa.ColumnElement[bool]] = [topic.is_not(None)]
+    if wanted.actor:
+        scope.append(table.c.owner == wanted.actor)
+    if wanted.tenant is not ALL_TENANTS:
+        scope.append(table.c.of_tenant == wanted.tenant)
+    # DISTINCT would read every entry. This steps from each topic to the next.
+    first = sa.select(topic).where(*scope).order_by(topic).limit(1)
+    topics = sa.select(first.scalar_subquery().label("name")).cte(recursive=True)
+    following = first.where(topic > topics.c.name).correlate(topics).scalar_subquery()
+    topics = topics.union_all(sa.select(following).where(topics.c.name.is_not(None)))
+    ids = sa.select(id).where(*scope, *wanted.during(id, before))
+    last = ids.where(topic == topics.c.name).order_by(id.desc()).offset(limit - 1).limit(1)
+    ends = connection.execute(sa.select(topics.c.name, last.scalar_subquery()))
+    chosen = {name: end or "" for name, end in ends if name and wanted.covers(name)}
+    if not chosen:
+        return []
+    # Whichever topic fills a page soonest, nothing older than that page can be on ours.
+    found = connection.scalars(ids.where(topic.in_(chosen), id >= max(chosen.values())))
+    return sorted(found, reverse=True)[:limit]
+
+
+def export(runtime: Runtime, wanted: Filter, format: Literal["csv", "jsonl"]) -> Iterator[str]:
+    """The oldest first, a batch at a time. No connection is held between batches."""
+    if format == "csv":
+        # Without the mark, Excel does not read it as UTF-8.
+        yield "\ufeff" + _csv([COLUMNS])
+    query = _ENTRIES.where(*wanted.conditions()).order_by(audit.c.id).limit(_BATCH)
+    after = ""
+    while batch := _fetch(runtime, wanted, query.where(audit.c.id > after)):
+        if format == "csv":
+            yield _csv([_cell(entry[column]) for column in COLUMNS] for entry in batch)
+        else:
+            yield "".join(f"{json.dumps(entry)}\n" for entry in batch)
+        after = batch[-1]["id"]
+
+
+def _fetch(runtime: Runtime, wanted: Filter, query: sa.Select[Any]) -> list[Json]:
+    with runtime.store.read() as connection:
+        return [_view(row, wanted.tenant) for row in connection.execute(query)]
+
+
+def _view(row: Any, reader: str | AllTenants) -> Json:
+    return {
+        "id": row.id,
+        "at": iso(row.created_at),
+        "tenant": row.of_tenant,
+        "event": row.event,
+        "subject": row.subject,
+        "tool": row.tool,
+        "actor": row.actor,
+        # A governor of all tenants may belong to another one, whose people the reader may not know.
+        "actorName": row.name if reader in (ALL_TENANTS, row.actor_tenant) else None,
+        "owner": row.owner,
+        "facts": row.facts,
+        "content": row.content,
+    }
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return _FORMULA.sub(r"\1'", text)
+
+
+def _csv(rows: Iterable[Iterable[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
+    return text.getvalue()

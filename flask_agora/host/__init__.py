@@ -1,0 +1,1 @@
+"""What the host app declares, and the contexts in which its code runs."""

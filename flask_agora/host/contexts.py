@@ -1,0 +1,73 @@
+"""The Flask context in which the host's own code runs, in any process."""
+
+import io
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from flask import Flask, g, has_request_context, request
+
+from flask_agora.host import writes
+from flask_agora.host.identity import load_user
+from flask_agora.messages import Json
+
+log = logging.getLogger(__name__)
+
+
+def request_origin(app: Flask) -> Json:
+    """The little that a run keeps of the request that started it."""
+    if has_request_context():
+        return {"url": request.root_url, "language": request.headers.get("Accept-Language", "")}
+    config = app.config
+    host = config["SERVER_NAME"] or "localhost"
+    return {"url": f"{config['PREFERRED_URL_SCHEME']}://{host}{config['APPLICATION_ROOT']}"}
+
+
+def _environ(origin: Json) -> Json:
+    url = urlsplit(origin["url"])
+    return {
+        "REQUEST_METHOD": "GET",
+        "SCRIPT_NAME": unquote(url.path.rstrip("/"), "latin-1"),
+        "PATH_INFO": "/",
+        "QUERY_STRING": "",
+        "SERVER_NAME": url.hostname,
+        "SERVER_PORT": str(url.port or (443 if url.scheme == "https" else 80)),
+        "SERVER_PROTOCOL": "HTTP/1.1",
+        "HTTP_HOST": url.netloc,
+        "HTTP_ACCEPT_LANGUAGE": origin.get("language", ""),
+        "wsgi.url_scheme": url.scheme,
+        "wsgi.input": io.BytesIO(),
+        "wsgi.errors": sys.stderr,
+    }
+
+
+@contextmanager
+def host_context(app: Flask, origin: Json, user_id: object = None) -> Iterator[None]:
+    """A fresh app context and ``db.session``, and a request with no cookies."""
+    contexts: list[Any] = [app.app_context(), app.request_context(_environ(origin))]
+    pushed = []
+    try:
+        for context in contexts:
+            context.push()
+            pushed.append(context)
+        # No route is being served, so a host without one at "/" has had no error.
+        request.routing_exception = None
+        writes.watch(app)
+        # A read may use the extension, and what that calls is no part of the read.
+        with writes.guarded_by(None):
+            if user_id is not None and (user := load_user(app, user_id)) is not None:
+                g._login_user = user
+            # The host's code may start with `db.session.begin()`.
+            writes.release_connection(app)
+            yield
+    finally:
+        error = sys.exception()
+        for context in reversed(pushed):
+            try:
+                context.pop(error)
+            except Exception:
+                # It may rely on before_request, and must not undo the outcome of a finished call.
+                log.exception("A teardown function failed after a tool or a hook.")

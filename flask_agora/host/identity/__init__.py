@@ -1,0 +1,134 @@
+"""From a request to an actor, and from a stored identity back to one."""
+
+import logging
+
+from flask import Flask, has_request_context
+
+from flask_agora.host.callbacks import plain_answer
+from flask_agora.host.declarations import Declarations
+from flask_agora.host.identity.loaders import Identity, Loaded, Loaders
+from flask_agora.host.identity.owners import Owners
+from flask_agora.host.identity.savepoints import protected_session
+from flask_agora.host.identity.users import (
+    UserKey,
+    find_user,
+    is_active,
+    key_of,
+    load_user,
+    login_of,
+)
+from flask_agora.messages import Json
+from flask_agora.values.actors import ALL_TENANTS, Actor, AllTenants, stored_under
+from flask_agora.values.errors import Disowned
+
+__all__ = ["Identities", "Identity", "load_user"]
+
+log = logging.getLogger(__name__)
+
+
+class Identities:
+    """Each method needs an app context."""
+
+    def __init__(self, app: Flask, declarations: Declarations, owners: Owners) -> None:
+        self._app, self.owners = app, owners
+        self._callback = declarations.callback
+        self._loaders = Loaders(app, declarations)
+
+    def of_request(self) -> tuple[Actor, Identity] | None:
+        """``None`` if nobody is signed in. A user whom the loader disowns is refused."""
+        loaded = self._loaders.of_request()
+        return (self._owning(loaded), loaded.identity) if loaded else None
+
+    def of_user(self, id: str, tenant: str | None) -> tuple[Actor, Identity] | None:
+        """For a command that acts as a user, with no request."""
+        given = Actor(id, tenant=tenant)
+        identity = self._loaders.identity_of(given)
+        actor = self._load(identity) if self._loaders.can_load else given
+        return (actor, identity) if actor and tenant in (None, actor.tenant) else None
+
+    def of_code(self, actor: Actor, *, acting: bool) -> Actor:
+        """An actor that the host made, with its owner. One who is ``acting`` must be active."""
+        if actor.anonymous:
+            return actor
+        user = load_user(self._app, actor.id)
+        if acting and not is_active(user or find_user(self._app, actor.id)):
+            raise Disowned
+        if user is None or (key := key_of(user)) is None or key.id == actor.id:
+            return actor
+        # With an actor loader, this id may be another user's login only by chance.
+        if "actor_loader" in self._callback:
+            loaded = self._loaders.load(self._loaders.identity_of(actor), user)
+            if loaded is None or loaded.actor.id != actor.id:
+                return actor
+        return self._owning(Loaded(actor, [actor.id], user))
+
+    def remember(self, actor: Actor, identity: Identity | None) -> Json:
+        """What a run stores so that any process can `reload` its requester."""
+        if self._loaders.can_load and not actor.anonymous:
+            stored: Json = {"identity": identity or self._loaders.identity_of(actor)}
+            if has_request_context():
+                with protected_session(self._app):
+                    if user := load_user(self._app, stored["identity"][0]):
+                        stored["user"] = list(key_of(user) or ())
+            return stored
+        # There is nothing to ask later, so the rights stay as they were given.
+        given = {"name": actor.name, "roles": actor.roles, "attributes": dict(actor.attributes)}
+        return {"identity": identity or [actor.id], "given": given}
+
+    def reload(self, stored: Json, *, tenant: str, owner: str) -> Actor | None:
+        """The requester with today's rights; ``None`` if gone, disabled or in another tenant.
+
+        If their login has changed, ``stored`` gets the new one, so that tools have `current_user`.
+        """
+        if "given" in stored:
+            given = Actor(stored["identity"][0], tenant=tenant, **stored["given"])
+            return stored_under(given, owner)
+        if not self._loaders.can_load:
+            return None
+        identity, key = stored["identity"], UserKey(*stored["user"]) if stored.get("user") else None
+        user = load_user(self._app, identity[0])
+        is_stale = user is None or key not in (None, key_of(user))
+        if is_stale and (login := self._login_today(tenant, owner, key)):
+            identity, user = [login, *identity[1:]], load_user(self._app, login)
+        if user is None and "user" in stored:
+            return None  # Flask-Login knew them when they asked.
+        loaded = self._loaders.load(identity, user)
+        actor = self._owning(loaded) if loaded else None
+        if actor is None or actor.scope != {"tenant": tenant, "owner": owner}:
+            return None
+        stored["identity"] = identity
+        return actor
+
+    def governed_by(self, actor: Actor) -> str | AllTenants | None:
+        """The tenant whose console this actor may open (``""`` for rows without one)."""
+        authorize = self._callback.get("governance_authorize")
+        if authorize is None or actor.anonymous:
+            return None
+        try:
+            answer = plain_answer(authorize, actor)
+        except Exception:
+            log.exception("governance_authorize failed, so it refuses.")
+            return None
+        if answer is ALL_TENANTS:
+            return ALL_TENANTS
+        return actor.scope["tenant"] if answer else None
+
+    def _load(self, identity: Identity) -> Actor | None:
+        loaded = self._loaders.load(identity, load_user(self._app, identity[0]))
+        return self._owning(loaded) if loaded else None
+
+    def _owning(self, loaded: Loaded) -> Actor:
+        """An id that the actor loader chose is the owner. One that is a login may change."""
+        actor = loaded.actor
+        if login_of(loaded.user) != actor.id:
+            return actor
+        owner = self.owners.of_user(actor.scope["tenant"], loaded.user)
+        return stored_under(actor, owner or actor.id)
+
+    def _login_today(self, tenant: str, owner: str, key: UserKey | None) -> str | None:
+        if login := self.owners.login_today(tenant, owner):
+            return login
+        if "identity_loader" in self._callback:
+            return None  # Its ids need not be logins.
+        user = find_user(self._app, key.id, key.model) if key else find_user(self._app, owner)
+        return login_of(user)

@@ -1,0 +1,145 @@
+"""Turns what a host's function returns into JSON. An object's ``repr`` is never the answer."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Set
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+from werkzeug.local import LocalProxy
+from werkzeug.wrappers import Response
+
+from flask_agora.messages import clean
+from flask_agora.values.errors import HostMistake
+
+_AS_IS = frozenset({int, float, bool, type(None), Decimal, date})
+
+
+class NotJson(HostMistake):
+    def __init__(self, what: str, fix: str) -> None:
+        super().__init__(f"It returned {what}, which has no JSON form. {fix}")
+
+
+def json_of(value: Any) -> str:
+    try:
+        return to_json(_plain(value), inf_nan_mode="null").decode()
+    except RecursionError:
+        raise NotJson("a structure that contains itself", "Return plain data.") from None
+    except PydanticSerializationError as error:
+        raise NotJson(f"a {type(value).__name__}", f"Return plain data. {error}") from None
+
+
+def is_text(value: object) -> bool:
+    """A string, or a lazy one such as a translation, which has a string's methods."""
+    return isinstance(value, str) or hasattr(value, "casefold")
+
+
+def text_of(value: Any) -> str:
+    """For people to read: a value's own text if it has one, else its JSON."""
+    if isinstance(value, BaseModel | Response | bytes) or not _has_text(value):
+        is_scalar = value is None or isinstance(value, int | float)
+        return str(value) if is_scalar else json_of(value)
+    return clean(str(value))
+
+
+def response_in(value: Any) -> Response | None:
+    """A view's answer, also as ``jsonify(…), 404``."""
+    match value:
+        case Response():
+            return value
+        case (Response() as response, int(status), *_):
+            response.status_code = status
+            return response
+        case (Response() as response, *_) if isinstance(value, tuple):
+            return response
+    return None
+
+
+def _plain(value: Any) -> Any:
+    kind = type(value)
+    if kind in _AS_IS:
+        return value
+    if kind is str:
+        return clean(value)
+    if kind is dict:
+        return {_plain_key(key): _plain(item) for key, item in value.items()}
+    if kind is list:
+        return [_plain(item) for item in value]
+    return _converted(value._get_current_object() if kind is LocalProxy else value)
+
+
+def _plain_key(key: Any) -> Any:
+    plain = _plain(key)
+    return tuple(plain) if isinstance(plain, list) else plain
+
+
+def _converted(value: Any) -> Any:
+    _refuse_record(value)
+    if (response := response_in(value)) is not None:
+        return _body_of(response)
+    if isinstance(value, sa.Row):
+        return _plain(value._asdict())
+    if isinstance(value, Mapping):
+        return _plain(dict(value))
+    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+        _refuse_records_in(value)
+        return _plain(to_jsonable_python(value, fallback=_converted))
+    if isinstance(value, Set):
+        # In one order in every process, so that a preview stays the same.
+        return sorted(map(_plain, value), key=str)
+    if isinstance(value, Iterable) and not (is_text(value) or isinstance(value, bytes | bytearray)):
+        return [_plain(item) for item in value]
+    try:
+        return to_jsonable_python(clean(str(value)) if type(value) is str else value)
+    except (PydanticSerializationError, UnicodeError):
+        return _without_json_form(value)
+
+
+def _without_json_form(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers.
+        return _plain(value.tolist())
+    if _has_text(value) and not isinstance(value, bytes | bytearray):
+        return clean(str(value))
+    raise NotJson(f"a {type(value).__name__}", "Return text, or a dict or a list of plain values.")
+
+
+def _has_text(value: Any) -> bool:
+    """Such as a lazy string. Any other object's ``str`` is its ``repr``, or a query's SQL."""
+    if isinstance(value, sa.Executable | sa.ClauseElement):
+        return False
+    return any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+
+
+def _body_of(response: Response) -> Any:
+    if response.is_json:
+        return _plain(response.get_json())
+    is_page = (response.mimetype or "").startswith("text/")
+    if not is_page or response.direct_passthrough or response.location:
+        raise NotJson("a Response that is a file or a redirect", "Return its data instead.")
+    return clean(response.get_data(as_text=True))
+
+
+def _refuse_record(value: Any) -> None:
+    """Some of a record's columns, such as a password's hash, are not for the model."""
+    if sa.inspect(type(value), raiseerr=False) is not None:
+        name = type(value).__name__
+        raise NotJson(f"the ORM record {name}", "Return a dict of the columns that may be shown.")
+
+
+def _refuse_records_in(value: Any) -> None:
+    """pydantic would dump every column of a record that is also a dataclass."""
+    inner: Iterable[Any] = ()
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        inner = (item for name, item in value if not (name in fields and fields[name].exclude))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        inner = (getattr(value, field.name) for field in dataclasses.fields(value))
+    elif isinstance(value, dict | list | tuple | set):
+        inner = value.values() if isinstance(value, dict) else value
+    for item in inner:
+        if isinstance(item, BaseModel) or dataclasses.is_dataclass(item):
+            _refuse_record(item)
+        _refuse_records_in(item)

@@ -1,0 +1,63 @@
+"""Settings of the deployment, the loop and the limits."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from flask import Flask
+from pydantic import AfterValidator, Field
+
+from flask_agora.host.settings.base import Count, Seconds, Section, Switch, Switchable
+
+
+class Limits(Section):
+    body_bytes: Count = 1024 * 1024
+    body_depth: Count = 64
+    message_chars: Count = 200_000
+    attachments: Count = 10
+    queued_messages: Count = 20
+    page_size: Count = 200
+    calls_per_step: Count = 32
+    result_chars: Count = 20_000
+    delegation_depth: Count = 5
+    children: Count = 20
+
+
+class ToolRetry(Section):
+    attempts: Count = 2
+    backoff: Seconds = 0.15
+    classify: Callable[[Exception], bool] | None = None
+
+
+def _prefix(value: str) -> str:
+    return f"/{value.strip('/')}".rstrip("/")
+
+
+def _redis_url(value: str) -> str:
+    if value and not value.startswith(("redis://", "rediss://", "unix://")):
+        raise ValueError("it must start with redis://, rediss:// or unix://")
+    return value
+
+
+class CoreSettings(Section):
+    url_prefix: Annotated[str, AfterValidator(_prefix)] = "/agent"
+    database_url: str | None = None
+    redis_url: Annotated[str, AfterValidator(_redis_url)] | None = None
+    queue: Annotated[str, Field(min_length=1)] = "default"
+    eager: Switch | None = None
+    auto_migrate: Switch = True
+    anonymous: Switch = False
+    trusted_origins: tuple[str, ...] = ()
+    health_routes: Switch = True
+    max_steps: Count = 8
+    max_tokens: Count = 16_000
+    lease_seconds: Seconds = 30
+    drain_seconds: Seconds = 25
+    heartbeat_seconds: Seconds = 5
+    job_threads: Count = 4
+    tool_timeout: Seconds = 120
+    tool_retry: Annotated[ToolRetry | None, Switchable] = ToolRetry()
+    limits: Limits = Limits()
+
+    def is_eager(self, app: Flask) -> bool:
+        """Asked each time, since tests often set ``TESTING`` after ``init_app``."""
+        return app.testing if self.eager is None else self.eager

@@ -1,0 +1,183 @@
+"""Background work in this process: threads, which gevent turns into greenlets."""
+
+import contextlib
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+
+class Wakeup:
+    """Wakes one waiter. A bare lock costs a fraction of what `threading.Event` does."""
+
+    __slots__ = ("_lock",)
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def ring(self) -> None:
+        if self._lock.locked():
+            # Two may ring at once.
+            with contextlib.suppress(RuntimeError):
+                self._lock.release()
+
+    def wait(self, timeout: float) -> bool:
+        return self._lock.acquire(timeout=max(timeout, 0.001))
+
+
+class Group:
+    """Tasks that can be waited for together."""
+
+    def __init__(self) -> None:
+        self.members: set[object] = set()
+
+    @contextlib.contextmanager
+    def member(self) -> Iterator[None]:
+        self.members.add(token := object())
+        try:
+            yield
+        finally:
+            self.members.discard(token)
+
+    def wait(self, timeout: float = float("inf")) -> bool:
+        deadline = time.monotonic() + timeout
+        pause = 0.0005
+        while self.members and time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.05)
+        return not self.members
+
+
+_awaited: ContextVar[Group | None] = ContextVar("agora.awaited", default=None)
+
+
+def _start(function: Callable[[], None]) -> None:
+    threading.Thread(target=function, name="agora", daemon=True).start()
+
+
+class Tasks:
+    def __init__(self) -> None:
+        self.all = Group()
+        self.actions = Group()
+        """Those that are inside an action, which may have outlived its timeout."""
+
+    def spawn(self, function: Callable[..., Any], *arguments: Any, awaited: bool = True) -> None:
+        """Start a task. Unless ``awaited`` is false, an enclosing `settled` waits for it."""
+        group = _awaited.get() if awaited else None
+        groups = [self.all, group] if group else [self.all]
+
+        def run() -> None:
+            _awaited.set(group)
+            try:
+                function(*arguments)
+            except Exception:
+                log.exception("A background task failed.")
+            finally:
+                leave()
+
+        def leave() -> None:
+            for each in groups:
+                each.members.discard(token)
+
+        token = object()
+        for each in groups:
+            each.members.add(token)
+        try:
+            _start(run)
+        except RuntimeError:
+            leave()
+            raise
+
+    @contextlib.contextmanager
+    def settled(self) -> Iterator[None]:
+        """Wait, on leaving, for the tasks started inside, and for the tasks that they start."""
+        if _awaited.get():
+            yield
+            return
+        group = Group()
+        token = _awaited.set(group)
+        try:
+            yield
+        except Exception:
+            # A refusal can follow a commit: a late decision expires its approval and wakes the run.
+            group.wait()
+            raise
+        finally:
+            _awaited.reset(token)
+        group.wait()
+
+
+class Shutdown:
+    """Tells whether this process is on its way out, and how long its work may still take.
+
+    gunicorn waits for open streams before it exits, and then kills the worker, so exit is too
+    late to find out. It has no hook for an app, but its worker is what handles SIGTERM, and it
+    clears ``alive`` on TERM, on HUP and at ``max_requests``.
+    """
+
+    def __init__(self, drain_seconds: float) -> None:
+        self._server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+        self._seconds = drain_seconds
+        self._deadline: float | None = None
+
+    def begin(self) -> float:
+        """Returns the seconds that are left."""
+        self._deadline = self._deadline or time.monotonic() + self._seconds
+        return self._deadline - time.monotonic()
+
+    @property
+    def begun(self) -> bool:
+        return self._deadline is not None or not getattr(self._server, "alive", True)
+
+    @property
+    def overdue(self) -> bool:
+        return self.begun and self.begin() <= 0
+
+
+class Ticker:
+    """Calls a function at an interval while it finds work, and holds no thread otherwise."""
+
+    def __init__(self, tick: Callable[[], bool], interval: float, what: str) -> None:
+        self._tick, self._interval, self._what = tick, interval, what
+        self._lock = threading.Lock()
+        self._running = self._wanted = self._failing = False
+
+    def wake(self) -> None:
+        """Make sure that there is at least one more tick."""
+        if self._wanted:
+            return
+        with self._lock:
+            self._wanted = True
+            start, self._running = not self._running, True
+        if start:
+            _start(self._run)
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(self._interval)
+            self._wanted = False
+            if self._attempt():
+                continue
+            with self._lock:
+                if not self._wanted:
+                    self._running = False
+                    return
+
+    def _attempt(self) -> bool:
+        try:
+            more = self._tick()
+        except Exception:
+            # An outage is logged once, not at every tick.
+            if not self._failing:
+                log.exception("Could not %s. Trying again.", self._what)
+            self._failing = True
+            time.sleep(min(self._interval * 5, 1))
+            return True
+        self._failing = False
+        return more

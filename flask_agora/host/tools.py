@@ -1,0 +1,193 @@
+"""What a tool is."""
+
+import enum
+import hashlib
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import InitVar, dataclass, field
+from functools import cached_property
+from typing import Any, Final, Literal
+
+from flask_agora.governance.permissions import Subject
+from flask_agora.host import functions
+from flask_agora.host.arguments import Arguments, SignatureArguments, describe
+from flask_agora.values.actors import role_names
+from flask_agora.values.errors import ConfigurationError
+
+REQUESTER = "requester"
+Approver = str | list[str]
+"""As it is stored: `REQUESTER`, a role or a list of roles, which is empty for `NOBODY`."""
+Mode = Literal["blocking", "independent"]
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_CENTURY = 100 * 365 * 24 * 3600
+
+
+def check_name(name: str, what: str) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ConfigurationError(
+            f"{name!r} cannot name {what}. Use 1 to 64 ASCII letters, digits, '_' or '-'."
+        )
+
+
+class Nobody(enum.Enum):
+    """The type of `NOBODY`: the one way to say that an action needs no person."""
+
+    NOBODY = "NOBODY"
+
+    def __repr__(self) -> str:
+        return "NOBODY"
+
+
+NOBODY: Final = Nobody.NOBODY
+
+
+def approver_of(value: Any) -> Approver:
+    """An empty list is refused: one that a query happened to return must not mean `NOBODY`."""
+    if value is NOBODY:
+        return []
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    approver = list(role_names(value)) if is_list else value
+    if not (approver and isinstance(approver, str | list)) or (is_list and REQUESTER in approver):
+        raise ConfigurationError(
+            f"approver={value!r} is not valid. Give 'requester', a role, a list of roles or NOBODY."
+        )
+    return approver
+
+
+def _check_terms(mode: object, **numbers: object) -> None:
+    if mode not in (None, "blocking", "independent"):
+        raise ConfigurationError(f"mode={mode!r} must be 'blocking' or 'independent'.")
+    for option, value in numbers.items():
+        if value is not None and not (isinstance(value, int | float) and 0 < value < _CENTURY):
+            raise ConfigurationError(f"{option}={value!r} must be a positive number.")
+
+
+@dataclass(frozen=True, slots=True)
+class Require:
+    """A policy's answer, when it sets the time to decide or the mode beside the approver."""
+
+    approver: str | Sequence[Any] | Nobody
+    ttl: float | None = None
+    mode: Mode | None = None
+
+    def __post_init__(self) -> None:
+        approver_of(self.approver)
+        _check_terms(self.mode, ttl=self.ttl)
+
+
+@dataclass(kw_only=True, eq=False)
+class Tool:
+    function: Callable[..., Any]
+    name: str
+    kind: Literal["read", "action", "internal"] = "read"
+    """An ``internal`` tool changes only the store. It is called as ``function(change, run,
+    call, **values)`` inside the run's transaction, so it happens exactly once, and it either
+    returns its result or leaves the call waiting."""
+    description: str = ""
+    given_arguments: Arguments | None = None
+    """For a tool whose schema does not come from its function's signature."""
+    roles: tuple[str, ...] | None = None
+    anonymous: bool = False
+    timeout: float | None = None
+    max_result: int | None = None
+    approver: str | Sequence[Any] | Nobody | Callable[..., Any] = REQUESTER
+    check: Callable[..., Any] | None = None
+    preview: Callable[..., Any] | None = None
+    notes: Callable[..., Any] | None = None
+    replaces: Sequence[str] | None = None
+    """A newer proposal supersedes the pending ones that agree with it in these arguments."""
+    can_decide: Callable[..., bool] | None = None
+    mode: Mode | None = None
+    ttl: float | None = None
+    idempotent: bool = False
+    atomic: bool = False
+    commits: bool = False
+    """Lets a read commit."""
+    subject: Subject | None = None
+    """What the patterns of permission rules match. With one, an allow rule lifts confirmation."""
+    command: InitVar[str | None] = None
+    path: InitVar[str | None] = None
+    implied: bool = False
+    """The agent's own options ask for it, so its list of tools need not."""
+    essential: bool = False
+    """Part of how a run works: no list, role or rule takes it away."""
+    shown: bool = False
+    """Its arguments are words for the user, so guardrails on answers read them too."""
+    extras: dict[str, Any] = field(default_factory=dict)
+    """Options that belong to a feature."""
+
+    def __post_init__(self, command: str | None, path: str | None) -> None:
+        check_name(self.name, "a tool")
+        functions.require_plain(self.function, f"The tool {self.name!r}")
+        for option, function in self._given_functions.items():
+            functions.require_plain(function, f"{option}= of the tool {self.name!r}")
+        if self.can_decide is not None:
+            what = f"can_decide= of the tool {self.name!r}"
+            self.can_decide = functions.checked(self.can_decide, what)
+        _check_terms(self.mode, timeout=self.timeout, ttl=self.ttl, max_result=self.max_result)
+        self.roles = None if self.roles is None else role_names(self.roles)
+        if not callable(self.approver):
+            self.approver = approver_of(self.approver) or NOBODY
+        if not isinstance(self.replaces, list | tuple | None):
+            raise ConfigurationError(f"replaces={self.replaces!r} must be a list of arguments.")
+        if command and path:
+            raise ConfigurationError(f"Give the tool {self.name!r} command= or path=, not both.")
+        if argument := command or path:
+            self.subject = Subject("command" if command else "path", argument)
+        self.description = self.description or describe(self.function)
+
+    @property
+    def _given_functions(self) -> dict[str, Any]:
+        """The options that are called with the tool's own arguments."""
+        given = {"check": self.check, "preview": self.preview, "notes": self.notes}
+        given["approver"] = self.approver if callable(self.approver) else None
+        return {option: function for option, function in given.items() if function is not None}
+
+    def check_options(self) -> None:
+        """Raise if an option names an argument that the tool does not have."""
+        named = {"replaces": list(self.replaces or ())}
+        if self.subject:
+            named[self.subject.kind] = [self.subject.argument]
+        for option, function in self._given_functions.items():
+            named[option] = [p.name for p in functions.parameters(function) if _is_required(p)]
+        known = self.arguments.schema.get("properties", {})
+        for option, names in named.items():
+            if unknown := [name for name in names if name not in known]:
+                raise ConfigurationError(
+                    f"{option}= of the tool {self.name!r} wants {unknown[0]!r}, which is not one "
+                    f"of its arguments: {', '.join(known) or 'it has none'}."
+                )
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        """Built at first use, when the signature's forward references can be resolved."""
+        return self.given_arguments or SignatureArguments(self.function, self.name)
+
+    @property
+    def validates_with_host_code(self) -> bool:
+        return isinstance(self.arguments, SignatureArguments) and self.arguments.runs_host_code
+
+    @cached_property
+    def schema_text(self) -> str:
+        return json.dumps(self.arguments.schema, sort_keys=True)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when a deploy changes what the tool accepts, but not with its wording."""
+        shape = json.loads(self.schema_text, object_hook=_without_description)
+        return hashlib.sha256(json.dumps(shape).encode()).hexdigest()[:32]
+
+    @property
+    def repeatable(self) -> bool:
+        return self.kind != "action" or self.idempotent or self.atomic
+
+
+def _without_description(node: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in node.items() if not (k == "description" and isinstance(v, str))}
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD

@@ -1,0 +1,1 @@
+"""Drives a run: send, step, call, execute, stop and recover."""

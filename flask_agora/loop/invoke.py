@@ -1,0 +1,212 @@
+"""Calls a tool's function in the host's context, and turns what happens into a result."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+from werkzeug.exceptions import HTTPException, default_exceptions
+
+from flask_agora import signals
+from flask_agora.host import writes
+from flask_agora.host.functions import Unfinished, finished
+from flask_agora.host.json_values import json_of, response_in, text_of
+from flask_agora.messages import clean
+from flask_agora.runs.active import ActiveCall
+from flask_agora.store.database import is_transient
+from flask_agora.values.errors import HostMistake, OutcomeUnknown, ToolError
+
+log = logging.getLogger(__name__)
+
+STORED_BYTES = 7 * 1024 * 1024
+"""Of one result. Escaped, it still fits the 16 MB that MySQL takes in a statement."""
+_UNEXPECTED = "The tool failed with an internal error."
+
+
+@dataclass(slots=True)
+class Outcome:
+    status: str
+    text: str
+    """For the model."""
+    value: Any = None
+    """The same, as JSON, if the tool returned something other than text."""
+
+
+def timeout_of(call: ActiveCall) -> float:
+    return call.tool.timeout or call.run.runtime.settings.tool_timeout
+
+
+class Invocation:
+    """One call of a read. The kinds of action change what is committed, and what an error means."""
+
+    def __init__(self, call: ActiveCall) -> None:
+        self.call, self.app = call, call.run.runtime.app
+        self.tries = 0
+
+    def run(self) -> Outcome:
+        """Never raises."""
+        call, retry = self.call, self.call.run.runtime.settings.tool_retry
+        signals.notify(signals.call_started, self.app, call=call.record)
+        while not isinstance(outcome := self._try(), Outcome):
+            failed = {"call": call.record, "attempt": self.tries, "error": outcome}
+            signals.notify(signals.call_retried, self.app, **failed)
+            time.sleep(retry.backoff * self.tries if retry else 0)
+        return reviewed(call, outcome)
+
+    def perform(self) -> tuple[Any, Outcome]:
+        """Call the function, and end its transaction."""
+        tool = self.call.tool
+        if tool.commits:
+            guard = writes.Guard()
+        else:
+            guard = writes.Guard(
+                f"The read {tool.name} tried to commit changes, which were rolled back. Declare "
+                "it with @agora.action, or with commits=True if they need no approval."
+            )
+        with guard.watching():
+            value = self.call_function(may_yield=True)
+            return value, success(value)
+
+    def status_after(self, error: BaseException, *, refused: bool) -> str:
+        """``refused`` is whether the error says that the function declined to do its work."""
+        return "failed"
+
+    def call_function(self, *, may_yield: bool = False) -> Any:
+        function = self.call.tool.function
+        value = finished(function, function(**self.call.values), may_yield=may_yield)
+        response = response_in(value)
+        if response is not None and response.status_code >= 400:
+            # A view's way to abort.
+            error = default_exceptions.get(response.status_code, HTTPException)(text_of(response))
+            error.code = response.status_code
+            raise error
+        return value
+
+    def _try(self) -> Outcome | Exception:
+        """An exception stands for a failure that is worth another try."""
+        self.tries += 1
+        call, hooks = self.call, self.call.run.runtime.hooks
+        try:
+            with hooks.first("call_context", call) or nullcontext(), call.run.host(call):
+                return self._in_context()
+        except Exception as error:
+            log.error("The context for the tool %s could not be set up.", call.name, exc_info=error)
+            return Outcome(self.status_after(error, refused=True), "Not run: an internal error.")
+
+    def _in_context(self) -> Outcome | Exception:
+        try:
+            value, outcome = self.perform()
+        # It has a thread to itself, so sys.exit() and gevent's Timeout end only the call.
+        except BaseException as error:
+            writes.roll_back(self.app)
+            if isinstance(error, Exception) and self.is_worth_retrying(error):
+                return error
+            return self._failure(error)
+        else:
+            with writes.guarded_by(writes.Guard("present= may not commit changes.")):
+                self.call.run.runtime.hooks.observe("returned", self.call, value)
+            return outcome
+        finally:
+            # Some hosts commit at teardown.
+            writes.roll_back(self.app)
+
+    def is_worth_retrying(self, error: Exception) -> bool:
+        retry = self.call.run.runtime.settings.tool_retry
+        if not (retry and self.call.tool.repeatable and self.tries < retry.attempts):
+            return False
+        classify: Callable[[Exception], object] = retry.classify or is_transient
+        try:
+            return bool(classify(error))
+        except Exception:
+            log.exception("The classifier of AGORA_TOOL_RETRY failed.")
+            return False
+
+    def _failure(self, error: BaseException) -> Outcome:
+        if refusal := self.call.run.runtime.declarations.refusal_for(error):
+            refused = not isinstance(refusal, OutcomeUnknown)
+            return Outcome(self.status_after(error, refused=refused), str(refusal))
+        log.error("The tool %s failed.", self.call.name, exc_info=error)
+        never_began = isinstance(error, Unfinished) and not error.began
+        text = error if isinstance(error, HostMistake) else _UNEXPECTED
+        return Outcome(self.status_after(error, refused=never_began), str(text))
+
+
+class ActionInvocation(Invocation):
+    """An action's session is committed when it returns. It may have effects that we cannot see."""
+
+    def __init__(self, call: ActiveCall, *, ran_before: bool) -> None:
+        super().__init__(call)
+        self._ran_before = ran_before
+        self._guard = writes.Guard()
+        self._returned = False
+
+    def perform(self) -> tuple[Any, Outcome]:
+        with self._guard.watching():
+            value = self.call_function()
+        self._returned = True
+        outcome = action_success(self.call, value)
+        if session := writes.host_session(self.app):
+            session.commit()
+        return value, outcome
+
+    def status_after(self, error: BaseException, *, refused: bool) -> str:
+        may_have_acted = self._ran_before or self.tries > 1 or self._returned
+        return "failed" if refused and not (may_have_acted or self._guard.committed) else "unknown"
+
+
+def success(value: Any) -> Outcome:
+    """Raises `NotJson`."""
+    if isinstance(value, str):
+        return Outcome("succeeded", value)
+    if value is None:
+        return Outcome("succeeded", "Done.")
+    text = json_of(value)
+    value = from_json(text)
+    return (
+        Outcome("succeeded", value) if isinstance(value, str) else Outcome("succeeded", text, value)
+    )
+
+
+def action_success(call: ActiveCall, value: Any) -> Outcome:
+    """The action has done its work, which a result that cannot be shown must not hide."""
+    try:
+        return success(value)
+    except Exception as error:
+        log.exception("The result of %s cannot be shown.", call.name)
+        why = error if isinstance(error, HostMistake) else ""
+        return Outcome("succeeded", f"Done, but the result cannot be shown. {why}".strip())
+
+
+def reviewed(call: ActiveCall, outcome: Outcome) -> Outcome:
+    """The outcome as it may be stored and shown: cleaned, bounded, and past ``after_tool``."""
+    text = bounded(outcome.text) or "(empty)"
+    hooks = call.run.runtime.hooks
+    try:
+        for hook in () if call.tool.essential else hooks["after_tool"]:
+            replacement = hook(call, text)
+            if replacement is False:
+                raise ToolError("a check on it refused it.")
+            text = text if replacement is None else bounded(text_of(replacement))
+    except ToolError as refusal:
+        return _withheld(call, outcome, str(refusal))
+    except Exception as error:
+        hooks.report("after_tool", error)
+        return _withheld(call, outcome, "a check on it failed.")
+    return outcome if text == outcome.text else Outcome(outcome.status, text)
+
+
+def bounded(text: str) -> str:
+    text = clean(text)
+    if len(text) * 4 > STORED_BYTES and len(raw := text.encode()) > STORED_BYTES:
+        return raw[:STORED_BYTES].decode(errors="ignore") + "\n[The rest was too long to keep.]"
+    return text
+
+
+def _withheld(call: ActiveCall, outcome: Outcome, why: str) -> Outcome:
+    """What would go to the client beside the result, such as a component, is withheld with it."""
+    for key in call.metadata.keys() - {"approvalId"}:
+        del call.metadata[key]
+    return Outcome(outcome.status, f"The call {outcome.status}, but its result is withheld: {why}")

@@ -1,0 +1,99 @@
+"""What every model call shares: counting what it used, and deciding whether to try again."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from flask_agora.budgets import budget
+from flask_agora.messages import Json, text_tokens
+from flask_agora.providers.base import Chunk, ModelRequest, Provider, ProviderError, Reply
+from flask_agora.runs.active import Attempt
+from flask_agora.values.cost import Usage
+
+if TYPE_CHECKING:
+    from flask_agora.runtime import Runtime
+
+_BACKOFF_SECONDS = 0.25
+_MAX_PAUSE_SECONDS = 30
+
+
+@dataclass(slots=True)
+class Metered(Attempt):
+    """Providers report usage at the end, so an attempt that stops before it is estimated."""
+
+    purpose: str = "chat"
+    input_estimate: int = 0
+    output_chars: int = 0
+    finished: bool = False
+
+    @contextlib.contextmanager
+    def stream(self, provider: Provider, request: ModelRequest) -> Iterator[Iterator[Chunk]]:
+        source = provider.stream(request)
+        try:
+            yield self._counted(source)
+        finally:
+            if close := getattr(source, "close", None):
+                close()
+
+    def _counted(self, source: Iterator[Any]) -> Iterator[Chunk]:
+        """Ahead of any filter, so that a reply which one rejects is still paid for."""
+        for chunk in source:
+            if type(chunk) is Usage:
+                self.usage = chunk
+                continue
+            if type(chunk) is Reply:
+                self.usage, self.finished = chunk.usage, True
+            else:
+                self.output_chars += len(getattr(chunk, "text", "-"))
+            yield chunk
+
+    def spend(self, outcome: str) -> budget.Spend:
+        usage = self.usage
+        if usage is None:
+            # A request that was refused is not billed. One that was left unanswered may be.
+            billed = self.output_chars or outcome == "cancelled"
+            usage = Usage(self.input_estimate if billed else 0)
+        if not self.finished:
+            seen = max(self.output_chars // 4, text_tokens("".join(self.text)))
+            usage = replace(usage, output_tokens=max(usage.output_tokens, seen))
+        return budget.Spend(str(self.model), usage, outcome, self.purpose, self.started_at)
+
+
+class Retries:
+    """The attempts of one call: some with its own model, then as many with the fallback."""
+
+    def __init__(self, runtime: Runtime, provider: Provider) -> None:
+        self.provider = provider
+        self._runtime = runtime
+        self._failures = 0
+
+    def after(self, error: ProviderError) -> float:
+        """Seconds to wait before the next attempt. Raises the error if there is to be none."""
+        if not error.retryable:
+            raise error
+        settings = self._runtime.settings
+        self._failures += 1
+        pause = error.retry_after or min(
+            _BACKOFF_SECONDS * 2 ** min(self._failures - 1, 10), _MAX_PAUSE_SECONDS
+        )
+        if self._failures < settings.model_attempts and pause <= _MAX_PAUSE_SECONDS:
+            return float(pause * random.uniform(1, 1.25))
+        fallback = settings.fallback_model and self._runtime.provider(settings.fallback_model)
+        if not fallback or fallback is self.provider:
+            raise error
+        self.provider, self._failures = fallback, 0
+        return 0
+
+
+def wait_for_hold(reserve: Callable[[], Json | None], pause: Callable[[float], None]) -> Json:
+    deadline = time.monotonic() + budget.WAIT_SECONDS
+    while (hold := reserve()) is None:
+        if time.monotonic() > deadline:
+            raise budget.crowded()
+        pause(random.uniform(0.1, 0.25))
+    return hold

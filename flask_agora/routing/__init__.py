@@ -1,0 +1,1 @@
+"""What a route is made of: its declaration, bodies, responses and templates."""

@@ -1,0 +1,51 @@
+"""JSON and SSE, without the host's JSON provider."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from flask import Response, request
+
+from flask_agora.messages import encode
+from flask_agora.runs.follow import Follower
+from flask_agora.values.errors import Refusal
+
+HEARTBEAT = b": heartbeat\n\n"
+_PRIVATE = [("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff")]
+_UNBUFFERED = [("Cache-Control", "no-cache, no-transform"), ("X-Accel-Buffering", "no")]
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(encode(value), status, _PRIVATE, content_type="application/json")
+
+
+def refusal_response(refusal: Refusal) -> Response:
+    body = {"code": refusal.code, "message": refusal.message, **refusal.details}
+    response = json_response(body, refusal.status)
+    if refusal.retry_after is not None:
+        response.headers["Retry-After"] = str(math.ceil(refusal.retry_after))
+    return response
+
+
+def streamed(
+    follower: Follower, chunks: Iterator[bytes], content_type: str = "text/event-stream"
+) -> Response:
+    """A response that proxies pass on at once. The request's context ends before it is read."""
+    response = Response(chunks, headers=_UNBUFFERED, content_type=content_type)
+    response.call_on_close(follower.close)
+    return response
+
+
+def event_stream(follower: Follower) -> Response:
+    return streamed(follower, _frames(follower))
+
+
+def _frames(follower: Follower) -> Iterator[bytes]:
+    for batch in follower.batches():
+        frames = [b"id: %b\ndata: %b\n\n" % (id.encode(), encode(event)) for id, event in batch]
+        yield b"".join(frames) or HEARTBEAT
+
+
+def last_event_id() -> str | None:
+    """``?after=`` is for clients that cannot set the header."""
+    return request.headers.get("Last-Event-ID") or request.args.get("after")

@@ -1,0 +1,75 @@
+"""How a module declares routes. Every route gets the same checks from `guard`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from flask.typing import ResponseReturnValue
+from pydantic import BaseModel
+
+from flask_agora.host.identity import Identity
+from flask_agora.runtime import Runtime
+from flask_agora.values.actors import Actor, AllTenants
+from flask_agora.values.errors import Refusal
+
+F = TypeVar("F", bound=Callable[..., Any])
+Access = Literal["public", "actor", "governance"]
+
+
+@dataclass(slots=True)
+class Caller:
+    """The first argument of each view that is not public."""
+
+    runtime: Runtime
+    actor: Actor
+    identity: Identity | None
+    governs: str | AllTenants | None = None
+    """On a governance route, the tenant whose rows may be shown."""
+
+
+@dataclass(slots=True)
+class Route:
+    method: str
+    rule: str
+    view: Callable[..., Any]
+    """Its name is its endpoint, after ``agora.``. A dict that it returns is sent as JSON."""
+    access: Access = "actor"
+    body: type[BaseModel] | None = None
+    """Validates the JSON body, which the view gets as ``body``."""
+    query: type[BaseModel] | None = None
+    """Validates the query string, which the view gets as ``query``."""
+    page: bool = False
+    """A browser navigates here, so it goes to the host's login view when signed out."""
+    refuse: Callable[[Refusal], ResponseReturnValue] | None = None
+    """Renders a refusal as something other than JSON."""
+    when: Callable[[Any], object] | None = None
+    """Whether the route is registered, given the app's settings."""
+    documents: dict[str, Any] = field(default_factory=dict)
+    """More for its entry in the OpenAPI document."""
+
+
+class Routes(list[Route]):
+    """A module's routes. The options are `Route`'s, and those given here apply to all."""
+
+    def __init__(self, **defaults: Any) -> None:
+        super().__init__()
+        self._defaults = defaults
+
+    def route(self, method: str, rule: str, **options: Any) -> Callable[[F], F]:
+        def register(view: F) -> F:
+            self.append(Route(method, rule, view, **self._defaults | options))
+            return view
+
+        return register
+
+    def get(self, rule: str, **options: Any) -> Callable[[F], F]:
+        return self.route("GET", rule, **options)
+
+    def post(self, rule: str, **options: Any) -> Callable[[F], F]:
+        return self.route("POST", rule, **options)
+
+    def patch(self, rule: str, **options: Any) -> Callable[[F], F]:
+        return self.route("PATCH", rule, **options)
+
+    def delete(self, rule: str, **options: Any) -> Callable[[F], F]:
+        return self.route("DELETE", rule, **options)

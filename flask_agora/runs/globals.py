@@ -1,0 +1,24 @@
+"""Proxies to what a tool or a hook is working for."""
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from werkzeug.local import LocalProxy
+
+from flask_agora.values.actors import Actor
+
+if TYPE_CHECKING:
+    from flask_agora.runs.active import ActiveCall, ActiveRun
+
+actor_var: ContextVar[Actor] = ContextVar("agora.actor")
+run_var: ContextVar[Any] = ContextVar("agora.run")
+call_var: ContextVar[Any] = ContextVar("agora.call")
+
+
+def _proxy(variable: ContextVar[Any], name: str) -> Any:
+    return LocalProxy(variable, unbound_message=f"{name} is set only inside a tool or a hook.")
+
+
+current_actor: Actor = _proxy(actor_var, "current_actor")
+current_run: "ActiveRun" = _proxy(run_var, "current_run")
+current_call: "ActiveCall" = _proxy(call_var, "current_call")

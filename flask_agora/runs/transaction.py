@@ -1,0 +1,163 @@
+"""One transaction on a thread.
+
+Whatever changes a thread, its runs, its calls or its approvals first locks the thread's row.
+Sub-agents lock the user's thread, so a whole tree of runs has one lock and no lock order.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+from blinker import NamedSignal
+
+from flask_agora import signals
+from flask_agora.messages import Message, clean_all
+from flask_agora.store import rows
+from flask_agora.streams.writer import Writer
+from flask_agora.values.errors import not_found
+from flask_agora.values.events import Event
+from flask_agora.values.records import Run, Thread
+
+if TYPE_CHECKING:
+    from flask_agora.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+_FENCED_UPDATE = rows.runs.update_by_id.where(rows.runs.c.epoch == sa.bindparam("fence"))
+
+
+class Fenced(Exception):
+    """The run has changed hands, so its old holder may write no more."""
+
+
+class Transaction:
+    """Threads and runs are written once, at the end; events go out only after the commit."""
+
+    def __init__(self, runtime: Runtime, connection: sa.Connection, root: Thread) -> None:
+        self.runtime, self.connection, self.root = runtime, connection, root
+        self.now = time.time()
+        self._threads = {root.id: root}
+        self._runs: dict[str, Run] = {}
+        self._fences: dict[str, int] = {}
+        self._unsaved: dict[str, Run] = {}
+        self._new: set[str] = set()
+        self._writers: dict[str | None, Writer] = {}
+        self._events: list[tuple[Run | None, Event, int, bool]] = []
+        self._afterwards: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+
+    def thread(self, id: str) -> Thread:
+        if id not in self._threads:
+            thread = rows.threads.get(self.connection, id)
+            if thread is None:
+                raise not_found("thread")
+            self._threads[id] = thread
+        return self._threads[id]
+
+    def add_thread(self, thread: Thread) -> None:
+        thread.updated_at = self.now
+        self._threads[thread.id] = thread
+        self._new.add(thread.id)
+
+    def run(self, id: str) -> Run:
+        """Call `save` after changing it."""
+        run = self._runs.get(id) or rows.runs.get(self.connection, id)
+        if run is None:
+            raise not_found("run")
+        return self.track(run)
+
+    def runs(self, *conditions: Any) -> list[Run]:
+        """The conditions see rows as they were when this transaction began."""
+        found = rows.runs.where(self.connection, *conditions, order=rows.runs.c.number)
+        return [self.track(run) for run in found]
+
+    def track(self, run: Run, writer: Writer | None = None) -> Run:
+        if writer:
+            self._writers[run.id] = writer
+        self._fences.setdefault(run.id, run.epoch)
+        return self._runs.setdefault(run.id, run)
+
+    def add_run(self, run: Run) -> None:
+        thread = self.thread(run.thread_id)
+        run.number = thread.runs = thread.runs + 1
+        self._new.add(run.id)
+        self.save(self.track(run))
+
+    def save(self, run: Run) -> None:
+        self._unsaved[run.id] = run
+
+    def add_message(self, thread: Thread, message: Message) -> None:
+        message.seq = thread.last_seq = thread.last_seq + 1
+        message.created_at = thread.updated_at = self.now
+        message.parts = clean_all(message.parts)
+        rows.insert_messages(self.connection, thread, message)
+        self.signal(signals.message_stored, thread=thread, message=message)
+
+    def emit(
+        self, run: Run | None, event: Event, segment: int = 0, *, thread_only: bool = False
+    ) -> None:
+        """Into a run's stream, or with no run, into the stream of the user's thread alone."""
+        self._events.append((run, event, segment, thread_only))
+
+    def after(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Call this once committed. It must be something that the sweeper can make up for."""
+        self._afterwards.append((function, arguments))
+
+    def signal(self, signal: NamedSignal, **payload: Any) -> None:
+        """Send it once committed."""
+        if signal.receivers:
+            self.after(partial(signals.notify, signal, self.runtime.app, **payload))
+
+    def _write(self) -> None:
+        for run in self._unsaved.values():
+            if run.id in self._new:
+                rows.runs.insert(self.connection, run)
+            elif not rows.runs.update(
+                self.connection, run, _FENCED_UPDATE, fence=self._fences[run.id]
+            ):
+                raise Fenced
+        for thread in self._threads.values():
+            write = rows.threads.insert if thread.id in self._new else rows.threads.update
+            write(self.connection, thread)
+
+    def _announce(self) -> None:
+        for run, event, segment, thread_only in self._events:
+            self._writer(run).emit(event, segment, thread_only=thread_only)
+        # Taken away, since some point back at this change, which would wait for the collector.
+        afterwards, self._afterwards = self._afterwards, []
+        for function, arguments in afterwards:
+            try:
+                function(*arguments)
+            except Exception:
+                log.exception("Something that follows a commit failed.")
+
+    def _writer(self, run: Run | None) -> Writer:
+        key = run.id if run else None
+        if key not in self._writers:
+            self._writers[key] = self.runtime.writer(run or self.root)
+        writer = self._writers[key]
+        if thread := self._threads.get(run.stream[0] if run else self.root.id):
+            writer.last_seq = thread.last_seq
+        return writer
+
+
+@contextmanager
+def change(
+    runtime: Runtime, root: str | Thread, *, redoable: bool = False
+) -> Iterator[Transaction]:
+    """Lock the thread with this id, or store this new one."""
+    with runtime.store.write(redoable=redoable) as connection:
+        thread = rows.threads.get(connection, root, lock=True) if isinstance(root, str) else root
+        if thread is None:
+            raise not_found("thread")
+        tx = Transaction(runtime, connection, thread)
+        if thread is root:
+            tx.add_thread(thread)
+        yield tx
+        tx._write()
+    tx._announce()

@@ -1,0 +1,76 @@
+"""The ledger, budgets and prices. Costs are whole picodollars, which add up exactly everywhere."""
+
+from sqlalchemy import BigInteger, Column, Index, Integer
+
+from flask_agora.store.tables.base import (
+    Id,
+    JsonText,
+    Name,
+    Timestamp,
+    record_columns,
+    required,
+    sparse_index,
+    table,
+    uncounted_column,
+)
+
+ledger = table(
+    "ledger",
+    *record_columns(),
+    Column("run_id", Id),
+    required("model", Name),
+    required("purpose", Id),
+    required("outcome", Id),
+    required("input_tokens", BigInteger),
+    required("output_tokens", BigInteger),
+    required("cache_read_tokens", BigInteger),
+    required("cache_write_tokens", BigInteger),
+    Column("long_cache_write_tokens", BigInteger),
+    Column("cost", BigInteger),
+    Column("cost_source", Id),
+    Column("started_at", Timestamp),
+    Column("corrects", Id),
+    uncounted_column(),
+    Index("agora_ledger_run", "run_id"),
+    sparse_index("agora_ledger_corrects", "corrects"),
+)
+"""A row for each attempt, never changed. A row that ``corrects`` another holds the difference in
+cost and no tokens, and is dated like the other, so that the totals of any period come out right.
+"""
+
+budgets = table(
+    "budgets",
+    Column("kind", Id, primary_key=True),
+    Column("tenant", Name, primary_key=True),
+    Column("owner", Name, primary_key=True),
+    required("day", Integer),
+    required("day_tokens", BigInteger),
+    required("day_cost", BigInteger),
+    required("month", Integer),
+    required("month_tokens", BigInteger),
+    required("month_cost", BigInteger),
+    required("held_tokens", BigInteger),
+    required("held_cost", BigInteger),
+    Column("limits", JsonText),
+    Column("sends", JsonText),
+)
+"""Running totals, so that no check reads the ledger. ``limits`` is the last answer of the host's
+``quota_loader``, and ``sends`` the times of the last minute's sends, under a rate limit.
+"""
+
+holds = table(
+    "holds",
+    Column("id", Id, primary_key=True),
+    required("hold", JsonText),
+    required("expires_at", Timestamp),
+)
+"""Reservations of calls made outside a turn. A turn's own is a column of its run."""
+
+prices = table(
+    "prices",
+    Column("model", Name, primary_key=True),
+    required("source", Id),
+    required("rates", JsonText),
+    required("tiers", JsonText),
+    required("updated_at", Timestamp),
+)

@@ -1,0 +1,1 @@
+"""Plain values: actors, records, events, errors and costs."""

@@ -1,0 +1,182 @@
+"""The stored rows that the loop works on. Each field is a column of the same name."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from flask_agora.host.tools import Approver, Mode
+from flask_agora.messages import Json, new_id
+from flask_agora.values.actors import Scope
+
+ENDED = ("completed", "failed", "cancelled")
+UNSETTLED = ("pending", "approved", "executing")
+
+
+@dataclass(slots=True, kw_only=True)
+class Record:
+    tenant: str
+    owner: str
+    id: str = field(default_factory=new_id)
+    created_at: float = field(default_factory=lambda: time.time())
+
+    @property
+    def scope(self) -> Scope:
+        return {"tenant": self.tenant, "owner": self.owner}
+
+
+@dataclass(slots=True, kw_only=True)
+class Thread(Record):
+    root_id: str | None = None
+    """Set on a sub-agent's thread: the user's thread, whose lock and stream it shares."""
+    hidden: bool = False
+    """Not one of the owner's chats, so not listed."""
+    alias: str | None = None
+    """A digest of the owner and of an id that the client made up."""
+    title: str = ""
+    agent: str | None = None
+    persona: str | None = None
+    model: str | None = None
+    active_run_id: str | None = None
+    runs: int = 0
+    queued: int = 0
+    last_seq: int = 0
+    history_from: int = 0
+    """The model sees messages after this one. A summary stands for the rest."""
+    context_tokens: int = 0
+    """About how large the next prompt is, before the next message."""
+    state: Json = field(default_factory=dict)
+    """Small values that features keep, each under its own key."""
+    updated_at: float = 0.0
+    deleted_at: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Run(Record):
+    thread_id: str
+    root_thread_id: str
+    agent: str
+    input: Json
+    """What was sent, by whom and from where. It never changes."""
+    number: int = 0
+    parent_id: str | None = None
+    persona: str | None = None
+    model: str | None = None
+    idempotency_key: str | None = None
+    background: bool = False
+    """Runs as a job, not in the web process."""
+    status: str = "queued"
+    segment: int = 0
+    """How many times its stream has opened: once, and again after each wait."""
+    step: int = 0
+    epoch: int = 0
+    """Rises each time the run changes hands. A write with an older one is refused."""
+    holder: str | None = None
+    lease_until: float | None = None
+    """``None`` while no process needs to work on it."""
+    recoveries: int = 0
+    cancel_at: float | None = None
+    hold: Json | None = None
+    """The budget reserved for its next model call."""
+    state: Json = field(default_factory=dict)
+    text: str = ""
+    error_code: str | None = None
+    error_message: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: int | None = 0
+    """In picodollars; ``None`` once the cost of any attempt is unknown."""
+    started_at: float | None = None
+    ended_at: float | None = None
+    uncounted: bool | None = True
+    """Cleared by the sweep that adds it to the console's totals, and by nothing else."""
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+    @property
+    def stream(self) -> tuple[str, str]:
+        """The thread and run whose stream carries its events."""
+        thread_id, run_id = self.input.get("stream") or (self.thread_id, self.id)
+        return thread_id, run_id
+
+    @property
+    def awaited(self) -> bool:
+        """Whether it is a sub-agent that speaks in its parent's stream."""
+        return "stream" in self.input
+
+
+@dataclass(slots=True, kw_only=True)
+class Call(Record):
+    run_id: str
+    thread_id: str
+    step: int
+    position: int
+    call_id: str
+    """The id that the model gave it."""
+    tool: str
+    arguments: Any
+    status: str = "open"
+    """``open``; waiting as ``approval``, ``question``, ``child`` or ``child_waiting``; then
+    ``succeeded``, ``failed``, ``denied``, ``rejected``, ``proposed``, ``unknown``, ``cancelled``.
+    """
+    result: str | None = None
+    """The whole result. The message holds it only up to the tool's cap."""
+    state: Json = field(default_factory=dict)
+    """``metadata`` in it goes to the client with the result."""
+    wake_at: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    uncounted: bool | None = True
+
+    @property
+    def closed(self) -> bool:
+        return self.result is not None
+
+    def close(self, status: str, result: str) -> None:
+        self.status, self.ended_at, self.wake_at = status, time.time(), None
+        self.result = result
+
+
+@dataclass(slots=True, kw_only=True)
+class Approval(Record):
+    """Shares its id with its call."""
+
+    run_id: str
+    thread_id: str
+    """The user's thread, also when a sub-agent asked."""
+    call_id: str
+    tool: str
+    fingerprint: str
+    arguments: Json
+    approver: Approver
+    mode: Mode
+    expires_at: float
+    status: str = "pending"
+    details: Json = field(default_factory=dict)
+    """What the card shows beside the arguments."""
+    decided_by: str | None = None
+    decided_via: str | None = None
+    decided_at: float | None = None
+    reason: str | None = None
+    result: Any = None
+    attempts: int = 0
+    due_at: float | None = None
+    """When the sweeper must look at it: its expiry, a job's delivery, or its lease's end."""
+    settled_at: float | None = None
+    revision: int = 1
+    """Rises when its arguments or its preview change."""
+    given: Any = None
+    """The arguments before validation, from which the action's values are made."""
+
+    @property
+    def atomic(self) -> bool:
+        """Whether its attempts leave receipts, so that none has an unknown outcome."""
+        return bool(self.details.get("atomic"))
+
+    @property
+    def may_have_run(self) -> bool:
+        """Of one that is not executing: whether an earlier attempt may have taken effect."""
+        return self.attempts > 0 and not self.atomic
