@@ -7,10 +7,10 @@ from typing import Any
 from flask import Response, request
 
 from flask_agora.messages import encode
+from flask_agora.routing import sse
 from flask_agora.runs.follow import Follower
 from flask_agora.values.errors import Refusal
 
-HEARTBEAT = b": heartbeat\n\n"
 _PRIVATE = [("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff")]
 _UNBUFFERED = [("Cache-Control", "no-cache, no-transform"), ("X-Accel-Buffering", "no")]
 
@@ -28,7 +28,7 @@ def refusal_response(refusal: Refusal) -> Response:
 
 
 def streamed(
-    follower: Follower, chunks: Iterator[bytes], content_type: str = "text/event-stream"
+    follower: Follower, chunks: Iterator[bytes], content_type: str = sse.CONTENT_TYPE
 ) -> Response:
     """A response that proxies pass on at once. The request's context ends before it is read."""
     response = Response(chunks, headers=_UNBUFFERED, content_type=content_type)
@@ -42,8 +42,7 @@ def event_stream(follower: Follower) -> Response:
 
 def _frames(follower: Follower) -> Iterator[bytes]:
     for batch in follower.batches():
-        frames = [b"id: %b\ndata: %b\n\n" % (id.encode(), encode(event)) for id, event in batch]
-        yield b"".join(frames) or HEARTBEAT
+        yield sse.frames_with_ids(batch)
 
 
 def last_event_id() -> str | None:

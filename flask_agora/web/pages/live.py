@@ -8,8 +8,8 @@ connects again, to any process, needs no cursor.
 from collections.abc import Callable, Iterator
 
 from flask_agora.host.contexts import host_context, request_origin
-from flask_agora.messages import Json, encode
-from flask_agora.routing.responses import HEARTBEAT
+from flask_agora.messages import Json
+from flask_agora.routing import sse
 from flask_agora.routing.routes import Caller
 from flask_agora.routing.translation import locale, speaking
 from flask_agora.runs.follow import Follower
@@ -46,7 +46,7 @@ class LivePage:
                 update = self._changes(shown) if any(changed) or unsure else {}
                 if text := self._drafts.take_text():
                     update["text"] = text
-                yield b"data: %b\n\n" % encode(update) if update else HEARTBEAT
+                yield sse.frames([update] if update else [])
         except (Refusal, *UNAVAILABLE):
             return  # The page connects again, and is then told why it cannot.
 

@@ -13,9 +13,10 @@ from flask import Response
 from pydantic import Field
 
 from flask_agora.loop import threads
-from flask_agora.messages import Json, Message, encode, new_id
+from flask_agora.messages import Json, Message, new_id
+from flask_agora.routing import sse
 from flask_agora.routing.bodies import Body, validated
-from flask_agora.routing.responses import HEARTBEAT, streamed
+from flask_agora.routing.responses import streamed
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.follow import RunFollower
 from flask_agora.store import rows
@@ -164,13 +165,13 @@ def _decided_for_another(body: RunInput, view: ClientView) -> Response:
     """An approver may decide here, but not read the requester's run."""
     ids = (body.thread_id, body.run_id)
     both = events.run_started(*ids), events.run_finished(*ids, {"type": "success"})
-    return Response(_encoded(both, view), content_type="text/event-stream")
+    return Response(_encoded(both, view), content_type=sse.CONTENT_TYPE)
 
 
 def _frames(follower: RunFollower, view: ClientView) -> Iterator[bytes]:
     for batch in follower.batches():
-        yield _encoded((event for _, event in batch), view) or HEARTBEAT
+        yield _encoded((event for _, event in batch), view)
 
 
 def _encoded(ours: Iterable[Json], view: ClientView) -> bytes:
-    return b"".join(b"data: %b\n\n" % encode(each) for one in ours for each in view.translate(one))
+    return sse.frames(each for one in ours for each in view.translate(one))
