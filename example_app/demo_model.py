@@ -12,8 +12,7 @@ from typing import ClassVar
 
 from example_app.demo_script import Turn, respond
 from flask_agora.messages import Message, estimate_tokens, text_part, text_tokens
-from flask_agora.providers.base import CallDelta, CallStart, Chunk, ModelRequest, Reply, TextDelta
-from flask_agora.values.cost import Usage
+from flask_agora.providers import CallDelta, CallStart, Chunk, ModelRequest, Reply, TextDelta, Usage
 
 SECONDS_PER_WORD = 0.015
 

@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 
 from flask_agora.messages import Part, call_part, new_id
-from flask_agora.providers.base import ModelRequest
+from flask_agora.providers import ModelRequest
 
 HELP = """I am an offline demo model, and I only know requests like these:
 

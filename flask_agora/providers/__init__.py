@@ -3,18 +3,35 @@
 from typing import Final
 
 from flask_agora.providers.anthropic import AnthropicProvider
-from flask_agora.providers.base import Provider, ProviderError, Reply, TextDelta
+from flask_agora.providers.base import (
+    CallDelta,
+    CallStart,
+    Chunk,
+    ModelRequest,
+    PromptTooLong,
+    Provider,
+    ProviderError,
+    Reply,
+    TextDelta,
+    ThinkingDelta,
+)
 from flask_agora.providers.openai import OpenAIProvider
 from flask_agora.values.cost import Usage
 from flask_agora.values.errors import ConfigurationError
 
 __all__ = [
     "AnthropicProvider",
+    "CallDelta",
+    "CallStart",
+    "Chunk",
+    "ModelRequest",
     "OpenAIProvider",
+    "PromptTooLong",
     "Provider",
     "ProviderError",
     "Reply",
     "TextDelta",
+    "ThinkingDelta",
     "Usage",
 ]
 
