@@ -8,6 +8,7 @@ from flask import Blueprint, Flask, Response, current_app, request
 from werkzeug.exceptions import MethodNotAllowed, NotFound
 
 from flask_agora.host.settings import Settings
+from flask_agora.routing import htmx
 from flask_agora.routing.responses import refusal_response
 from flask_agora.routing.routes import Route
 from flask_agora.web import (
@@ -69,6 +70,7 @@ def register(
 
     if settings.url_prefix:
         blueprint.before_app_request(lambda: _no_route(settings.url_prefix))
+    blueprint.after_request(htmx.redirect_whole_page)
     blueprint.add_app_template_global(pages.agora_widget)
     app.register_blueprint(blueprint)
 

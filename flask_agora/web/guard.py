@@ -14,6 +14,7 @@ from werkzeug.exceptions import HTTPException
 
 from flask_agora.host.settings import Settings
 from flask_agora.host.writes import release_connection
+from flask_agora.routing import htmx
 from flask_agora.routing.bodies import read_body, read_query
 from flask_agora.routing.responses import json_response, refusal_response
 from flask_agora.routing.routes import Caller, Route
@@ -135,8 +136,11 @@ def as_refusal(error: Exception) -> Refusal:
 
 
 def _refuse(route: Route, refusal: Refusal) -> Any:
-    if refusal.status == 401 and route.page and _signing_in_would_help(refusal):
-        return current_app.login_manager.unauthorized()  # type: ignore[attr-defined]
+    if refusal.status == 401:
+        from_htmx = htmx.wants_fragment()
+        if (route.page or from_htmx) and _signing_in_would_help(refusal):
+            answer = current_app.login_manager.unauthorized()  # type: ignore[attr-defined]
+            return htmx.to_login(current_app.make_response(answer)) if from_htmx else answer
     return route.refuse(refusal) if route.refuse else refusal_response(refusal)
 
 

@@ -46,21 +46,21 @@ def test_a_decision_on_facts_that_have_changed_is_refused_and_asked_again(shop, 
 
 
 @pytest.mark.parametrize(
-    ("who", "path"),
+    ("who", "path", "headers"),
     [
-        ("finance", "/approvals/{id}"),
-        ("finance", "/approvals/mine"),
-        ("finance", "/inbox"),
-        ("finance", "/ui/inbox"),
-        ("admin", "/dashboard/approvals"),
-        ("admin", "/dashboard/approvals/{id}"),
-        ("customer", "/?thread={threadId}"),
+        ("finance", "/approvals/{id}", {}),
+        ("finance", "/approvals/mine", {}),
+        ("finance", "/inbox", {}),
+        ("finance", "/inbox", {"HX-Request": "true"}),
+        ("admin", "/dashboard/approvals", {}),
+        ("admin", "/dashboard/approvals/{id}", {}),
+        ("customer", "/?thread={threadId}", {}),
     ],
 )
-def test_a_card_is_worked_out_again_wherever_it_is_shown(shop, who, path):
+def test_a_card_is_worked_out_again_wherever_it_is_shown(shop, who, path, headers):
     card = add_payout(shop)
     shop.set_balance(987654)
-    assert "987654" in shop.user(who).get(path.format(**card)).text
+    assert "987654" in shop.user(who).get(path.format(**card), headers=headers).text
     assert shop.host.rows("approvals")[0]["revision"] == 2
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from flask_agora import Actor
 from tests.console.story import PAGES, READS, play, script
+from tests.support.host import HTMX
 
 ABOUT_ONE = [rule for rule in READS if "<id>" in rule]
 LISTS = [rule for rule in READS if rule not in ABOUT_ONE]
@@ -50,7 +51,7 @@ def test_nothing_that_another_tenant_does_changes_what_an_admin_sees(shop, reade
         for text in (admin.get(path).text, narrowed.text):
             assert not re.search(r"secret|(Customer|Finance|Admin) B", text), path
     shown = {"shown": f"{other.approvals['pending']}.old"}
-    assert "refund" not in admin.get("/dashboard/approvals/changes", query_string=shown).text
+    assert "refund" not in admin.get("/dashboard/approvals", query_string=shown, headers=HTMX).text
 
 
 def test_a_governor_of_all_tenants_sees_each_and_can_narrow_to_one(shop):

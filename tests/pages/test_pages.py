@@ -12,6 +12,7 @@ from flask_babel import Babel
 from flask_login import LoginManager
 
 from flask_agora import Persona
+from tests.support.host import HTMX
 from tests.support.model_server import call
 from tests.support.processes import ROOT
 
@@ -84,7 +85,8 @@ def test_the_inbox_holds_only_what_the_actor_may_decide(host, model):
     for name, status in {"customer": 403, "neighbour": 404, "finance-b": 404}.items():
         assert id not in host.user(name).get("/inbox").text
         assert host.user(name).post(f"/ui/approvals/{id}/approve").status_code == status
-    assert "Refund" not in host.user("finance-b").get(f"/ui/inbox?shown={id}.approved").text
+    changes = host.user("finance-b").get(f"/inbox?shown={id}.approved", headers=HTMX)
+    assert "Refund" not in changes.text
     assert not ran
 
 

@@ -24,6 +24,7 @@ from flask_agora.runtime import get_runtime
 from tests.support.agui import check_stream
 from tests.support.processes import wait_until
 
+HTMX = {"HX-Request": "true"}
 USERS = {
     "customer": Actor("7", "Customer", ["customer"], "a"),
     "neighbour": Actor("8", "Neighbour", ["customer"], "a"),

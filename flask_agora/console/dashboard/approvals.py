@@ -11,6 +11,7 @@ from flask_agora.console.queries import ApprovalFilter, AuditFilter
 from flask_agora.console.reading import Reading, reading
 from flask_agora.messages import Json, clean
 from flask_agora.routing.bodies import page_of
+from flask_agora.routing.htmx import wants_fragment
 from flask_agora.routing.routes import Caller
 from flask_agora.store import rows
 from flask_agora.values.records import Approval
@@ -35,6 +36,8 @@ def _cards(caller: Caller, seen: list[Seen]) -> list[Json]:
 @routes.page("/approvals", query=ApprovalFilter)
 def dashboard_approvals(caller: Caller, query: ApprovalFilter) -> Response:
     """Cards to decide, oldest first."""
+    if wants_fragment():
+        return _changed_cards(caller, query)
     return _cards_page(caller, query, "pending")
 
 
@@ -52,8 +55,7 @@ def _cards_page(caller: Caller, query: ApprovalFilter, status: str) -> Response:
     return show(caller, f"approvals_{status}", cards=_cards(caller, seen), nextCursor=cursor)
 
 
-@routes.get("/dashboard/approvals/changes", query=ApprovalFilter)
-def dashboard_approval_changes(caller: Caller, query: ApprovalFilter) -> Response:
+def _changed_cards(caller: Caller, query: ApprovalFilter) -> Response:
     """The cards that are new or have changed. The others are left alone, with what is typed."""
     marks = request.args.getlist("shown")[:_MOST_CARDS]
     shown = dict(clean(mark).partition(".")[::2] for mark in marks)

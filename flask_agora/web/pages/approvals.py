@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field
 from flask_agora.governance.approvals import decisions, revisions
 from flask_agora.messages import Json, clean_all
 from flask_agora.routing.bodies import Body
+from flask_agora.routing.htmx import wants_fragment
 from flask_agora.routing.rendering import (
     as_text,
     html_response,
@@ -123,13 +124,14 @@ def _decidable(caller: Caller) -> list[Approval]:
 @routes.get("/inbox", page=True, refuse=refusal_page)
 def inbox(caller: Caller) -> Response:
     """The approvals that the actor may decide, oldest first."""
+    if wants_fragment():
+        return _inbox_changes(caller)
     found = _decidable(caller)
     cards = [current_card(caller, each) for each in found[:INBOX_SIZE]]
     return page(caller, "inbox.html", cards=cards, more=len(found) > INBOX_SIZE)
 
 
-@routes.get("/ui/inbox")
-def inbox_changes(caller: Caller) -> Response:
+def _inbox_changes(caller: Caller) -> Response:
     """The cards that are new or have changed. The others are left alone, with what is typed."""
     marks = clean_all(request.args.getlist("shown")[:INBOX_SIZE])
     shown = dict(mark.partition(".")[::2] for mark in marks)
