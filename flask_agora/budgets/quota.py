@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from pydantic import ValidationError
 
@@ -11,11 +11,11 @@ from flask_agora.budgets import accounts, budget
 from flask_agora.budgets.accounts import Row
 from flask_agora.host.settings.budgets import Budgets
 from flask_agora.loop import side_calls
-from flask_agora.messages import Json
 from flask_agora.values.actors import Actor
 from flask_agora.values.cost import to_usd
 from flask_agora.values.errors import ConfigurationError
 from flask_agora.values.events import iso
+from flask_agora.values.shapes import QuotaView, WindowView
 
 if TYPE_CHECKING:
     from flask_agora.runtime import Runtime
@@ -62,7 +62,7 @@ def load_limits(runtime: Runtime, actor: Actor) -> None:
                 accounts.write(connection, account, limits=limits)
 
 
-def report(runtime: Runtime, actor: Actor) -> Json:
+def report(runtime: Runtime, actor: Actor) -> QuotaView:
     """The actor's own day and month, and the shared windows that have a limit."""
     load_limits(runtime, actor)
     with runtime.store.read() as connection:
@@ -79,7 +79,7 @@ def report(runtime: Runtime, actor: Actor) -> Json:
     return {"windows": shown, "warning": budget.warning(runtime, limits)}
 
 
-def windows(runtime: Runtime, kind: str, row: Row | None) -> list[Json]:
+def windows(runtime: Runtime, kind: str, row: Row | None) -> list[WindowView]:
     """The day and the month of one row of ``agora_budgets``."""
     moment = time.time()
     now = accounts.period_numbers(moment)
@@ -100,5 +100,9 @@ def windows(runtime: Runtime, kind: str, row: Row | None) -> list[Json]:
     ]
 
 
+@overload
+def _usd(pico: int) -> float: ...
+@overload
+def _usd(pico: None) -> None: ...
 def _usd(pico: int | None) -> float | None:
     return None if pico is None else float(to_usd(pico))

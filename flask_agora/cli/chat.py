@@ -21,6 +21,7 @@ from flask_agora.runtime import Runtime, get_runtime
 from flask_agora.values.actors import Actor
 from flask_agora.values.errors import Refusal
 from flask_agora.values.records import Run
+from flask_agora.values.shapes import ApprovalView, FormView, ResultView
 
 # Escape sequences and direction marks could rewrite what an approval prompt shows.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -95,7 +96,7 @@ class Conversation:
             _note(view.get("message") or f"The run is {view['status']}.", "red" if failed else None)
         return bool(view["status"] != "failed")
 
-    def _run(self, text: str) -> Json:
+    def _run(self, text: str) -> ResultView:
         runtime = self.runtime
         actor, identity = self.sign_in()
         submission = sending.Submission(
@@ -130,7 +131,7 @@ class Conversation:
         after = threads.owned_run(self.runtime, actor, run_id)
         return after if after.segment > before.segment else None
 
-    def _fill_in(self, actor: Actor, form: Json) -> None:
+    def _fill_in(self, actor: Actor, form: FormView) -> None:
         if form["preamble"]:
             _note(form["preamble"], "yellow")
         while (answers := _answers(form["questions"])) is not None:
@@ -170,7 +171,7 @@ class Conversation:
             self._offer(actor, id)
 
 
-def _card_of(approval: Json) -> str:
+def _card_of(approval: ApprovalView) -> str:
     return f"{approval['id']}/{approval['revision']}"
 
 

@@ -7,9 +7,9 @@ from flask import Response
 from flask_agora.console.queries import AuditExport, AuditFilter
 from flask_agora.console.reading import tenant_of
 from flask_agora.governance import audit
-from flask_agora.messages import Json
 from flask_agora.routing.bodies import page_of
 from flask_agora.routing.routes import Caller
+from flask_agora.values.shapes import AuditEntryView, Page
 
 _CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 
@@ -23,10 +23,10 @@ def _filter(caller: Caller, query: AuditFilter) -> audit.Filter:
     )
 
 
-def entries(caller: Caller, query: AuditFilter) -> Json:
+def entries(caller: Caller, query: AuditFilter) -> Page[AuditEntryView]:
     size = query.size(caller.runtime.settings.limits)
     found = audit.entries(caller.runtime, _filter(caller, query), query.cursor, size + 1)
-    return page_of(found, size, dict, itemgetter("id"))
+    return page_of(found, size, lambda entry: entry, itemgetter("id"))
 
 
 def download(caller: Caller, query: AuditExport) -> Response:

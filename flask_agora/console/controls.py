@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Literal
 
 from pydantic import ConfigDict, Field, StrictBool
+from typing_extensions import TypedDict
 
 from flask_agora.budgets import corrections
 from flask_agora.console import budgets
@@ -12,9 +13,11 @@ from flask_agora.console.reading import reading, tenant_of
 from flask_agora.governance import pauses
 from flask_agora.governance.approvals import decisions
 from flask_agora.messages import Json
+from flask_agora.routing.answers import refused
 from flask_agora.routing.bodies import Body
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.values.errors import Refusal, not_found
+from flask_agora.values.shapes import ApprovalView, Gone, Page, PauseView
 
 routes = Routes(access="governance")
 
@@ -53,34 +56,49 @@ class CostCorrection(PricedModel):
     first: Day = Field(alias="from")
 
 
-@routes.post("/governance/approvals/<id>/settle", body=Settlement)
-def governance_settle(caller: Caller, id: str, body: Settlement) -> Json:
+class PricesView(TypedDict):
+    items: list[budgets.PriceView]
+    nextCursor: str | None
+    editable: bool
+
+
+class CorrectionView(TypedDict):
+    entries: int
+    differenceUsd: float
+
+
+@routes.post(
+    "/governance/approvals/<id>/settle",
+    body=Settlement,
+    answers={409: refused("Its outcome is not unknown.")},
+)
+def governance_settle(caller: Caller, id: str, body: Settlement) -> ApprovalView:
     """Say whether an action whose outcome is unknown took effect."""
     return decisions.settle_unknown(caller.runtime, caller.actor, id, **body.model_dump())
 
 
 @routes.get("/governance/pauses")
-def governance_pauses(caller: Caller) -> Json:
+def governance_pauses(caller: Caller) -> Page[PauseView]:
     """The pauses in force, the oldest first."""
     return {"items": pauses.listing(caller.runtime, tenant_of(caller)), "nextCursor": None}
 
 
 @routes.post("/governance/pauses", body=NewPause)
-def governance_pause(caller: Caller, body: NewPause) -> Json:
+def governance_pause(caller: Caller, body: NewPause) -> PauseView:
     """Pause a tool, an agent or the whole assistant: in one tenant, or in all that are governed."""
     values: Json = {**body.model_dump(), "tenant": tenant_of(caller, body.tenant)}
     return pauses.pause(caller.runtime, caller.actor, tenant_of(caller), **values)
 
 
 @routes.delete("/governance/pauses/<id>")
-def governance_resume(caller: Caller, id: str) -> Json:
+def governance_resume(caller: Caller, id: str) -> Gone:
     """Lift a pause."""
     pauses.clear(caller.runtime, caller.actor, tenant_of(caller), id)
     return {"id": id}
 
 
 @routes.get("/governance/pricing")
-def governance_prices(caller: Caller) -> Json:
+def governance_prices(caller: Caller) -> PricesView:
     """The price of each model, where it comes from, and whether the caller may change prices."""
     caller.runtime.prices.refresh()
     with reading(caller) as now:
@@ -97,7 +115,7 @@ def _check_may_price(caller: Caller) -> None:
 
 
 @routes.post("/governance/pricing", body=NewPrice)
-def governance_set_price(caller: Caller, body: NewPrice) -> Json:
+def governance_set_price(caller: Caller, body: NewPrice) -> budgets.PriceView:
     """Price a model's later calls."""
     _check_may_price(caller)
     caller.runtime.prices.set(body.model_id, body.model_dump(exclude={"model_id"}), by=caller.actor)
@@ -105,7 +123,7 @@ def governance_set_price(caller: Caller, body: NewPrice) -> Json:
 
 
 @routes.post("/governance/pricing/reset", body=PricedModel)
-def governance_reset_price(caller: Caller, body: PricedModel) -> Json:
+def governance_reset_price(caller: Caller, body: PricedModel) -> budgets.PriceView:
     """Remove a stored price, so that the configured or listed one applies."""
     _check_may_price(caller)
     if not caller.runtime.prices.remove(body.model_id, by=caller.actor):
@@ -114,7 +132,7 @@ def governance_reset_price(caller: Caller, body: PricedModel) -> Json:
 
 
 @routes.post("/governance/pricing/correct", body=CostCorrection)
-def governance_correct_costs(caller: Caller, body: CostCorrection) -> Json:
+def governance_correct_costs(caller: Caller, body: CostCorrection) -> CorrectionView:
     """Correct the ledger and the budgets to a model's current price, from a UTC day on."""
     _check_may_price(caller)
     since = start_of(body.first)

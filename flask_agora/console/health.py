@@ -3,9 +3,10 @@
 import calendar
 import logging
 import time
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
+from typing_extensions import TypedDict
 
 from flask_agora.console.budgets import runs_the_deployment
 from flask_agora.console.reading import Reading, reading
@@ -23,13 +24,28 @@ _r, _a = rows.runs.c, rows.approvals.c
 _SWEEP_IS_LATE = 120
 
 
-def report(caller: Caller) -> Json:
+class _Work(TypedDict):
+    runs: dict[str, int]
+    actions: dict[str, int]
+    sweeper: Literal["ok", "late", "off"]
+
+
+class _Jobs(TypedDict):
+    jobs: Literal["ok", "threads", "no_worker", "unreachable"]
+    queue: Json | None
+
+
+class WorkloadView(_Work, _Jobs):
+    pass
+
+
+def report(caller: Caller) -> WorkloadView:
     with reading(caller) as now:
         work, whole = _work(now), runs_the_deployment(now)
-    return work | _jobs(caller.runtime, in_detail=whole)
+    return {**work, **_jobs(caller.runtime, in_detail=whole)}
 
 
-def _work(reading: Reading) -> Json:
+def _work(reading: Reading) -> _Work:
     connection, now = reading.connection, time.time()
 
     def count(table: sa.Table, statuses: tuple[str, ...], *conditions: Any) -> dict[str, int]:
@@ -48,13 +64,13 @@ def _work(reading: Reading) -> Json:
     # A correction is dated like the call that it corrects, but its id begins with the true time.
     behind = oldest is not None and int(oldest[:13], 16) / 1e6 < now - _SWEEP_IS_LATE
     return {
-        "runs": runs | {"lapsed": connection.scalar(lapsed)},
+        "runs": runs | {"lapsed": connection.scalar(lapsed) or 0},
         "actions": count(rows.approvals.table, unsettled, *of_actions),
         "sweeper": "off" if reading.runtime.eager else "late" if behind else "ok",
     }
 
 
-def _jobs(runtime: Runtime, *, in_detail: bool) -> Json:
+def _jobs(runtime: Runtime, *, in_detail: bool) -> _Jobs:
     """The queue and its workers serve every tenant, so one tenant learns only that they work."""
     if runtime.redis is None:
         return {"jobs": "threads", "queue": None}

@@ -3,13 +3,19 @@
 import time
 from collections.abc import Callable, Iterator
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from flask_agora.console import views
 from flask_agora.console.queries import ApprovalFilter, CallFilter, Listing, RunFilter, Span
 from flask_agora.console.reading import Reading
+from flask_agora.console.shapes import (
+    GovernedApprovalView,
+    ListedCallView,
+    ListedRunView,
+    ListedThreadView,
+)
 from flask_agora.features.rollups.totals import SPEND, uncounted
 from flask_agora.messages import Json, first_id_at
 from flask_agora.routing.bodies import page_of
@@ -17,6 +23,9 @@ from flask_agora.store import rows
 from flask_agora.store.tables.budgets import ledger
 from flask_agora.values.cost import to_usd
 from flask_agora.values.records import ENDED, Approval
+from flask_agora.values.shapes import Page, UsageView
+
+V = TypeVar("V")
 
 _r, _t, _c, _a = rows.runs.c, rows.threads.c, rows.calls.c, rows.approvals.c
 _ID = attrgetter("id")
@@ -44,8 +53,8 @@ def _newest(
     select: sa.Select[Any],
     query: Listing | CallFilter,
     filters: Json,
-    view: Callable[[Reading, Any], Json],
-) -> Json:
+    view: Callable[[Reading, Any], V],
+) -> Page[V]:
     """Each part of the rows has its own stretch of an index, and gives a page of ids to merge."""
     size, id = query.size(reading.runtime.settings.limits), table.c.id
     ids = select.with_only_columns(id).where(*_matching(reading, table, filters))
@@ -66,20 +75,17 @@ def _of_thread(column: Any, *conditions: Any) -> sa.ScalarSelect[Any]:
     return sa.select(column).where(_t.id == _r.thread_id, *conditions).scalar_subquery()
 
 
-def runs(reading: Reading, query: RunFilter) -> Json:
+def runs(reading: Reading, query: RunFilter) -> Page[ListedRunView]:
     bulky = ("input", "state", "hold", "text")
     select = sa.select(*(c for c in _r if c.name not in bulky), _of_thread(_t.title).label("title"))
     filters = {"owner": query.actor, "status": query.status, "agent": query.agent}
 
-    def view(reading: Reading, row: Any) -> Json:
-        return views.run(reading, row, threadTitle=row.title)
-
-    page = _newest(reading, rows.runs.table, select, query, filters, view)
+    page = _newest(reading, rows.runs.table, select, query, filters, views.listed_run)
     _correct_costs(reading, {run["id"]: run["usage"] for run in page["items"]})
     return page
 
 
-def _correct_costs(reading: Reading, usages: dict[str, Json]) -> None:
+def _correct_costs(reading: Reading, usages: dict[str, UsageView]) -> None:
     """A run keeps the cost that it ended with. Only the ledger knows of later corrections."""
     run_id = ledger.c.run_id
     sums = sa.select(run_id, SPEND.measures["cost"], SPEND.measures["unpriced"]).group_by(run_id)
@@ -87,7 +93,7 @@ def _correct_costs(reading: Reading, usages: dict[str, Json]) -> None:
         usages[id]["costUsd"] = None if unpriced else float(to_usd(int(cost)))
 
 
-def threads(reading: Reading, query: Listing) -> Json:
+def threads(reading: Reading, query: Listing) -> Page[ListedThreadView]:
     """By their latest runs, which spares every turn an index on the time of a thread's last use."""
     latest = _r.number >= _of_thread(_t.runs, _t.root_id.is_(None))
     select = sa.select(_r.id, _r.thread_id, _r.status).where(latest)
@@ -95,23 +101,20 @@ def threads(reading: Reading, query: Listing) -> Json:
     page = _newest(reading, rows.runs.table, select, query, filters, lambda _, row: row._asdict())
     ids = [run["thread_id"] for run in page["items"]]
     found = {thread.id: thread for thread in rows.threads.where(reading.connection, _t.id.in_(ids))}
-    page["items"] = [
-        views.thread(reading, found[run["thread_id"]], status=run["status"])
+    items = [
+        views.listed_thread(reading, found[run["thread_id"]], run["status"])
         for run in page["items"]
     ]
-    return page
+    return {"items": items, "nextCursor": page["nextCursor"]}
 
 
-def calls(reading: Reading, query: CallFilter) -> Json:
+def calls(reading: Reading, query: CallFilter) -> Page[ListedCallView]:
     bulky = ("arguments", "result", "state")
     error = sa.case((_c.status.in_(("failed", "denied")), sa.func.substr(_c.result, 1, _EXCERPT)))
     select = sa.select(*(c for c in _c if c.name not in bulky), error.label("error"))
     filters = {"status": query.status, "tool": query.tool}
 
-    def view(reading: Reading, row: Any) -> Json:
-        return views.call(reading, row, error=row.error)
-
-    return _newest(reading, rows.calls.table, select, query, filters, view)
+    return _newest(reading, rows.calls.table, select, query, filters, views.listed_call)
 
 
 def find_approvals(reading: Reading, query: ApprovalFilter) -> tuple[list[Approval], int]:
@@ -129,7 +132,7 @@ def find_approvals(reading: Reading, query: ApprovalFilter) -> tuple[list[Approv
     return rows.approvals.fetch(reading.connection, select), size
 
 
-def approvals(reading: Reading, query: ApprovalFilter) -> Json:
+def approvals(reading: Reading, query: ApprovalFilter) -> Page[GovernedApprovalView]:
     return page_of(*find_approvals(reading, query), lambda each: views.approval(reading, each), _ID)
 
 

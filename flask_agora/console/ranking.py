@@ -15,12 +15,13 @@ import sqlalchemy as sa
 from flask_agora.console import totals
 from flask_agora.console.queries import Ranking, Span
 from flask_agora.console.reading import Reading
+from flask_agora.console.shapes import SpendView
 from flask_agora.console.totals import Groups
 from flask_agora.features.rollups.tables import spenders
 from flask_agora.features.rollups.totals import MEASURES, SPEND, in_month, in_week, uncounted
-from flask_agora.messages import Json
 from flask_agora.store.tables.budgets import ledger
 from flask_agora.values.actors import ALL_TENANTS
+from flask_agora.values.shapes import Page
 
 # In days. Long periods take in more from outside the span, but chance counts for less in them.
 _SEARCH_BY_DAY, _SIEVE_BY_DAY, _BY_WEEK = 3, 16, 120
@@ -39,7 +40,7 @@ class Plan(NamedTuple):
     """Periods of one length that take in the span, and so are read in one stretch."""
 
 
-def top_spenders(reading: Reading, kind: str, query: Ranking) -> Json:
+def top_spenders(reading: Reading, kind: str, query: Ranking) -> Page[SpendView]:
     """A page of actors or tenants, the dearest first. The cursor is how many came before."""
     start = int(query.cursor or 0)
     end = start + query.size(reading.runtime.settings.limits)
@@ -50,9 +51,10 @@ def top_spenders(reading: Reading, kind: str, query: Ranking) -> Json:
         contenders = Search(reading, kind, _plan(reading, query)).contenders(end + 1)
     ranked, items = totals.dearest_first(contenders), []
     for (tenant, name), sums in ranked[start:end]:
-        view = {"tenant": tenant or None, **totals.spend_view(sums)}
+        view: SpendView = {"tenant": tenant or None, **totals.spend_view(sums)}
         if kind == "actor":
-            view = reading.labelled({"actor": name or None, **view}, "actor")
+            view["actor"] = name or None
+            reading.labelled(view, "actor")
         items.append(view)
     return {"items": items, "nextCursor": str(end) if len(ranked) > end else None}
 

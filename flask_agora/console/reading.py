@@ -1,9 +1,9 @@
 """One look at the store: at one moment, within one tenant's rows, with actors named at the end."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -18,6 +18,8 @@ from flask_agora.store.rows import R, Rows
 from flask_agora.values.actors import ALL_TENANTS, ANONYMOUS_PREFIX, Actor, AllTenants
 from flask_agora.values.errors import not_found
 from flask_agora.values.records import Record, Run, Thread
+
+V = TypeVar("V", bound=Mapping[str, object])
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +53,13 @@ class Reading:
             self._tails[source] = add_up(self.connection, source, *conditions)
         return self._tails[source]
 
-    def labelled(self, view: Json, *keys: str) -> Json:
+    def labelled(self, view: V, *keys: str) -> V:
         """When the reading ends, each key's actor in ``view["tenant"]`` gets ``<key>Label``."""
+        fields = cast(Json, view)
         for key in keys:
-            view[f"{key}Label"] = None
-            if view[key] and not view[key].startswith(ANONYMOUS_PREFIX):
-                self._unlabelled.append((view, key))
+            fields[f"{key}Label"] = None
+            if fields[key] and not fields[key].startswith(ANONYMOUS_PREFIX):
+                self._unlabelled.append((fields, key))
         return view
 
     def viewed(self, record: Run | Thread) -> None:

@@ -9,6 +9,14 @@ import sqlalchemy as sa
 
 from flask_agora.console.queries import FIRST_DAY, LAST_DAY, Span, month_of, today
 from flask_agora.console.reading import Reading
+from flask_agora.console.shapes import (
+    Outcomes,
+    OutcomesByAgent,
+    ReliabilityView,
+    SpendByModelView,
+    SpendView,
+    ToolStatsView,
+)
 from flask_agora.features.rollups.tables import rollups
 from flask_agora.features.rollups.totals import (
     ALL_TIME,
@@ -22,7 +30,6 @@ from flask_agora.features.rollups.totals import (
     in_month,
     period_of,
 )
-from flask_agora.messages import Json
 from flask_agora.values.actors import ALL_TENANTS
 from flask_agora.values.cost import to_usd
 
@@ -96,7 +103,7 @@ def _iso_day(period: int) -> str:
     return f"{period // 10_000}-{period // 100 % 100:02}-{period % 100:02}"
 
 
-def spend_view(sums: Sums) -> Json:
+def spend_view(sums: Sums) -> SpendView:
     unknown = sums["unpriced"] and not sums["cost"]
     return {
         "requests": sums["number"],
@@ -118,16 +125,16 @@ def dearest_first(groups: dict[Any, Sums]) -> list[tuple[Any, Sums]]:
     return sorted(groups.items(), key=rank, reverse=True)
 
 
-def spend_by_model(reading: Reading, span: Span) -> Json:
+def spend_by_model(reading: Reading, span: Span) -> SpendByModelView:
     groups = grouped(reading, SPEND, "model", fewest_periods(span), "name")
-    items = [
+    items: list[SpendView] = [
         {"modelId": model, **spend_view(sums), "failedRequests": sums["failed"] + sums["lost"]}
         for model, sums in dearest_first(groups)
     ]
     return {"items": items, "nextCursor": None, "total": spend_view(_total(groups.values()))}
 
 
-def usage_trend(reading: Reading, span: Span) -> list[Json]:
+def usage_trend(reading: Reading, span: Span) -> list[SpendView]:
     groups = grouped(reading, SPEND, "model", days_of(span), "period")
     return [{"day": _iso_day(day), **spend_view(sums)} for day, sums in groups.items()]
 
@@ -136,12 +143,14 @@ def _mean_ms(sums: Sums) -> int | None:
     return round(sums["milliseconds"] / sums["timed"]) if sums["timed"] else None
 
 
-def _outcomes_view(sums: Sums) -> Json:
+def _outcomes_view(sums: Sums) -> Outcomes:
     ended = sums["completed"] + sums["failed"] + sums["cancelled"]
     return {
         "runs": sums["number"],
         "active": sums["number"] - ended,
-        **{status: sums[status] for status in ("completed", "failed", "cancelled")},
+        "completed": sums["completed"],
+        "failed": sums["failed"],
+        "cancelled": sums["cancelled"],
         "successRate": sums["completed"] / ended if ended else None,
         "failureRate": sums["failed"] / ended if ended else None,
         "avgDurationMs": _mean_ms(sums),
@@ -152,13 +161,13 @@ def _busiest_first(groups: Groups) -> list[tuple[Any, Sums]]:
     return sorted(groups.items(), key=lambda group: -group[1]["number"])
 
 
-def run_outcomes(reading: Reading, span: Span) -> Json:
+def run_outcomes(reading: Reading, span: Span) -> OutcomesByAgent:
     agents = grouped(reading, RUNS, "agent", fewest_periods(span), "name")
     by_agent = [{"agent": name, **_outcomes_view(sums)} for name, sums in _busiest_first(agents)]
     return {**_outcomes_view(_total(agents.values())), "byAgent": by_agent}
 
 
-def reliability(reading: Reading, span: Span) -> Json:
+def reliability(reading: Reading, span: Span) -> ReliabilityView:
     errors = grouped(reading, RUNS, "error", fewest_periods(span), "name")
     days = grouped(reading, RUNS, "agent", days_of(span), "period")
     return {
@@ -168,16 +177,19 @@ def reliability(reading: Reading, span: Span) -> Json:
     }
 
 
-def tool_view(name: str, sums: Sums) -> Json:
-    statuses = ("succeeded", "failed", "denied", "rejected", "unknown")
+def tool_view(name: str, sums: Sums) -> ToolStatsView:
     return {
         "toolName": name,
         "calls": sums["number"],
-        **{status: sums[status] for status in statuses},
+        "succeeded": sums["succeeded"],
+        "failed": sums["failed"],
+        "denied": sums["denied"],
+        "rejected": sums["rejected"],
+        "unknown": sums["unknown"],
         "avgDurationMs": _mean_ms(sums),
     }
 
 
-def tool_stats(reading: Reading, span: Span) -> list[Json]:
+def tool_stats(reading: Reading, span: Span) -> list[ToolStatsView]:
     groups = grouped(reading, CALLS, "tool", fewest_periods(span), "name")
     return [tool_view(name, sums) for name, sums in _busiest_first(groups)]

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from flask_agora.console import views
 from flask_agora.console.queries import Transcript
 from flask_agora.console.reading import Reading
-from flask_agora.messages import Json, Message
+from flask_agora.console.shapes import RunDetailView, SpanView, TraceView, TranscriptView
+from flask_agora.messages import Message
 from flask_agora.routing.bodies import page_of
 from flask_agora.runs.views import message_views
 from flask_agora.store import rows
@@ -18,6 +19,7 @@ from flask_agora.store.tables.budgets import ledger
 from flask_agora.store.tables.core import messages
 from flask_agora.values.cost import to_usd
 from flask_agora.values.records import Approval, Call, Run, Thread
+from flask_agora.values.shapes import MessageView, Page
 
 MAX_SUB_RUNS = 500
 
@@ -35,7 +37,8 @@ class Span:
     start: float
     end: float | None
     """``None`` while it goes on."""
-    details: Json
+    details: Any
+    """The view of its run, ledger entry, call or approval, according to ``kind``."""
     children: list["Span"] = field(default_factory=list)
 
     def walk(self, depth: int = 0) -> Iterator[tuple[int, "Span"]]:
@@ -43,7 +46,7 @@ class Span:
         for child in self.children:
             yield from child.walk(depth + 1)
 
-    def view(self) -> Json:
+    def view(self) -> SpanView:
         return {
             "kind": self.kind,
             "name": self.name,
@@ -130,13 +133,13 @@ def _messages(reading: Reading, *conditions: Any, most: int | None = None) -> li
     return [Message(**{**row, "metadata": row["metadata"] or {}}) for row in found]
 
 
-def run_detail(reading: Reading, id: str) -> tuple[Json, Span]:
+def run_detail(reading: Reading, id: str) -> tuple[RunDetailView, Span]:
     run = reading.get(rows.runs, id, "run")
     reading.viewed(run)
     trace = Trace(reading, [run])
     span = trace.span(run)
     said = _messages(reading, _m.thread_id == run.thread_id, _m.run_id == id)
-    detail = {
+    detail: RunDetailView = {
         "run": span.details,
         "messages": message_views(said),
         "toolCalls": [child.details for child in span.children if child.kind == "call"],
@@ -149,7 +152,7 @@ def run_detail(reading: Reading, id: str) -> tuple[Json, Span]:
     return detail, span
 
 
-def transcript(reading: Reading, thread: Thread, query: Transcript) -> Json:
+def transcript(reading: Reading, thread: Thread, query: Transcript) -> Page[MessageView]:
     """A page of stored messages, from the start. Each may be several in AG-UI's shape."""
     reading.viewed(thread)
     size = query.size(reading.runtime.settings.limits)
@@ -159,7 +162,7 @@ def transcript(reading: Reading, thread: Thread, query: Transcript) -> Json:
     return {"items": message_views(found[:size]), "nextCursor": next_cursor}
 
 
-def thread_detail(reading: Reading, id: str, query: Transcript) -> Json:
+def thread_detail(reading: Reading, id: str, query: Transcript) -> TranscriptView:
     thread = reading.get(rows.threads, id, "thread")
     page = transcript(reading, thread, query)
     return {
@@ -169,7 +172,7 @@ def thread_detail(reading: Reading, id: str, query: Transcript) -> Json:
     }
 
 
-def thread_trace(reading: Reading, thread: Thread, query: Transcript) -> Json:
+def thread_trace(reading: Reading, thread: Thread, query: Transcript) -> TraceView:
     """A page of a thread's runs, from the first, each as a tree of spans."""
     reading.viewed(thread)
     size = query.size(reading.runtime.settings.limits)
@@ -178,4 +181,4 @@ def thread_trace(reading: Reading, thread: Thread, query: Transcript) -> Json:
     found = rows.runs.fetch(reading.connection, select)
     trace = Trace(reading, found[:size])
     page = page_of(found, size, lambda run: trace.span(run).view(), lambda run: str(run.number))
-    return page | {"complete": trace.complete}
+    return {**page, "complete": trace.complete}

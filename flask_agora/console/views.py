@@ -1,29 +1,41 @@
 """Rows as a governance actor sees them: with their tenant, and their actor's label.
 
-A label is filled in later, in place, so a view is extended through ``more`` and never copied.
+A label is filled in later, in place, so a view is labelled last and is not copied after that.
 """
 
 from typing import Any
 
 from flask_agora.console.reading import Reading
-from flask_agora.messages import Json
+from flask_agora.console.shapes import (
+    CallView,
+    GovernedApprovalView,
+    GovernedThreadView,
+    LedgerEntryView,
+    ListedCallView,
+    ListedRunView,
+    ListedThreadView,
+    Owned,
+    RunView,
+    Timed,
+    WholeCallView,
+)
 from flask_agora.runs.views import approval_view, thread_view, usage_view
 from flask_agora.values.cost import to_usd
 from flask_agora.values.events import iso
 from flask_agora.values.records import Approval, Call, Thread
 
 
-def _owned(reading: Reading, row: Any, view: Json) -> Json:
-    return reading.labelled({**view, "tenant": row.tenant or None, "actor": row.owner}, "actor")
+def _owner(row: Any) -> Owned:
+    return {"tenant": row.tenant or None, "actor": row.owner, "actorLabel": None}
 
 
-def times(started: float | None, ended: float | None) -> Json:
+def times(started: float | None, ended: float | None) -> Timed:
     duration = None if started is None or ended is None else round((ended - started) * 1000)
     return {"startedAt": iso(started), "endedAt": iso(ended), "durationMs": duration}
 
 
-def run(reading: Reading, row: Any, **more: Any) -> Json:
-    view = {
+def _run(row: Any) -> RunView:
+    return {
         "id": row.id,
         "threadId": row.thread_id,
         "parentRunId": row.parent_id,
@@ -35,17 +47,41 @@ def run(reading: Reading, row: Any, **more: Any) -> Json:
         "errorMessage": row.error_message,
         "usage": usage_view(row),
         "createdAt": iso(row.created_at),
+        **times(row.started_at, row.ended_at),
+        **_owner(row),
     }
-    return _owned(reading, row, view | times(row.started_at, row.ended_at) | more)
 
 
-def thread(reading: Reading, record: Thread, **more: Any) -> Json:
-    more |= {"rootId": record.root_id, "runs": record.runs, "deletedAt": iso(record.deleted_at)}
-    return _owned(reading, record, thread_view(record) | more)
+def run(reading: Reading, row: Any) -> RunView:
+    return reading.labelled(_run(row), "actor")
 
 
-def call(reading: Reading, row: Any, **more: Any) -> Json:
-    view = {
+def listed_run(reading: Reading, row: Any) -> ListedRunView:
+    view: ListedRunView = {**_run(row), "threadTitle": row.title}
+    return reading.labelled(view, "actor")
+
+
+def _thread(record: Thread) -> GovernedThreadView:
+    return {
+        **thread_view(record),
+        "rootId": record.root_id,
+        "runs": record.runs,
+        "deletedAt": iso(record.deleted_at),
+        **_owner(record),
+    }
+
+
+def thread(reading: Reading, record: Thread) -> GovernedThreadView:
+    return reading.labelled(_thread(record), "actor")
+
+
+def listed_thread(reading: Reading, record: Thread, status: str) -> ListedThreadView:
+    view: ListedThreadView = {**_thread(record), "status": status}
+    return reading.labelled(view, "actor")
+
+
+def _call(row: Any) -> CallView:
+    return {
         "id": row.id,
         "runId": row.run_id,
         "threadId": row.thread_id,
@@ -54,20 +90,32 @@ def call(reading: Reading, row: Any, **more: Any) -> Json:
         "toolName": row.tool,
         "status": row.status,
         "createdAt": iso(row.created_at),
+        **times(row.started_at, row.ended_at),
+        **_owner(row),
     }
-    return _owned(reading, row, view | times(row.started_at, row.ended_at) | more)
 
 
-def whole_call(reading: Reading, record: Call) -> Json:
-    return call(reading, record, arguments=record.arguments, result=record.result)
+def listed_call(reading: Reading, row: Any) -> ListedCallView:
+    view: ListedCallView = {**_call(row), "error": row.error}
+    return reading.labelled(view, "actor")
 
 
-def approval(reading: Reading, record: Approval) -> Json:
-    view = approval_view(record) | {"settledAt": iso(record.settled_at)}
-    return reading.labelled(_owned(reading, record, view), "decidedBy")
+def whole_call(reading: Reading, record: Call) -> WholeCallView:
+    view: WholeCallView = {**_call(record), "arguments": record.arguments, "result": record.result}
+    return reading.labelled(view, "actor")
 
 
-def ledger_entry(row: Any) -> Json:
+def approval(reading: Reading, record: Approval) -> GovernedApprovalView:
+    view: GovernedApprovalView = {
+        **approval_view(record),
+        "settledAt": iso(record.settled_at),
+        "decidedByLabel": None,
+        **_owner(record),
+    }
+    return reading.labelled(view, "actor", "decidedBy")
+
+
+def ledger_entry(row: Any) -> LedgerEntryView:
     return {
         "id": row.id,
         "runId": row.run_id,

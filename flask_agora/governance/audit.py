@@ -21,6 +21,7 @@ from flask_agora.messages import Json, first_id_at, new_id
 from flask_agora.store.tables.governance import audit, audit_parts
 from flask_agora.values.actors import ALL_TENANTS, Actor, AllTenants
 from flask_agora.values.events import iso
+from flask_agora.values.shapes import AuditEntryView
 
 if TYPE_CHECKING:
     from flask_agora.runtime import Runtime
@@ -124,7 +125,9 @@ class Filter:
         return (self.event or event) in (event, family) and (self.tool or tool) == tool
 
 
-def entries(runtime: Runtime, wanted: Filter, before: str | None, limit: int) -> list[Json]:
+def entries(
+    runtime: Runtime, wanted: Filter, before: str | None, limit: int
+) -> list[AuditEntryView]:
     """The newest first. ``before`` is the id of the last entry of the page before."""
     query = _ENTRIES.order_by(audit.c.id.desc())
     if (wanted.event or wanted.tool or wanted.actor) and not wanted.subject:
@@ -170,18 +173,18 @@ def export(runtime: Runtime, wanted: Filter, format: Literal["csv", "jsonl"]) ->
     after = ""
     while batch := _fetch(runtime, wanted, query.where(audit.c.id > after)):
         if format == "csv":
-            yield _csv([_cell(entry[column]) for column in COLUMNS] for entry in batch)
+            yield _csv([_cell(entry.get(column)) for column in COLUMNS] for entry in batch)
         else:
             yield "".join(f"{json.dumps(entry)}\n" for entry in batch)
         after = batch[-1]["id"]
 
 
-def _fetch(runtime: Runtime, wanted: Filter, query: sa.Select[Any]) -> list[Json]:
+def _fetch(runtime: Runtime, wanted: Filter, query: sa.Select[Any]) -> list[AuditEntryView]:
     with runtime.store.read() as connection:
         return [_view(row, wanted.tenant) for row in connection.execute(query)]
 
 
-def _view(row: Any, reader: str | AllTenants) -> Json:
+def _view(row: Any, reader: str | AllTenants) -> AuditEntryView:
     return {
         "id": row.id,
         "at": iso(row.created_at),

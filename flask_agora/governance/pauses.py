@@ -19,6 +19,7 @@ from flask_agora.values.actors import ALL_TENANTS, MAX_ID_LENGTH, Actor, AllTena
 from flask_agora.values.errors import Refusal, RunFailure, not_found
 from flask_agora.values.events import iso
 from flask_agora.values.records import Run
+from flask_agora.values.shapes import PauseView
 
 if TYPE_CHECKING:
     from flask_agora.loop.sending import Submission
@@ -69,7 +70,7 @@ def stopping_run(found: Iterable[Pause], run: Run, tool: str | None = None) -> P
     return stopping(found, run.tenant, [run.agent, *run.input.get("chain", ())], tool)
 
 
-def listing(runtime: Runtime, governs: Governs) -> list[Json]:
+def listing(runtime: Runtime, governs: Governs) -> list[PauseView]:
     """All that affect what this governor governs, the oldest first."""
     with runtime.store.read() as connection:
         found = stored(connection)
@@ -87,7 +88,7 @@ def pause(
     *,
     tenant: Governs | None = None,
     reason: str = "",
-) -> Json:
+) -> PauseView:
     """Pause within ``tenant``, by default all that is governed. Doing so twice changes nothing."""
     tenant = governs if tenant is None else tenant
     if governs not in (ALL_TENANTS, tenant):
@@ -163,7 +164,7 @@ def _record(
     )
 
 
-def _view(pause: Pause, governs: Governs) -> Json:
+def _view(pause: Pause, governs: Governs) -> PauseView:
     own = _may_clear(pause, governs)
     return {
         "id": pause.id,

@@ -26,6 +26,7 @@ from flask_agora.values import events
 from flask_agora.values.actors import Actor
 from flask_agora.values.errors import ConfigurationError, Refusal, not_found
 from flask_agora.values.records import Run, Thread
+from flask_agora.values.shapes import ResultView
 
 if TYPE_CHECKING:
     from flask_agora.runtime import Runtime
@@ -235,7 +236,7 @@ def _reserve(tx: Transaction, run: Run, model: str, message: Message | None) -> 
     budget.reserve_for(tx, run, model, tokens, spare=0 if earlier else overheads.of_tenant(run))
 
 
-def outcome(runtime: Runtime, sent: Sent) -> Json:
+def outcome(runtime: Runtime, sent: Sent) -> ResultView:
     """Wait until the run ends or waits, and return it as clients see it."""
     for batch in sent.follower.batches():
         if sent.queued and not batch and _is_behind_a_wait(runtime, sent.run):

@@ -19,6 +19,7 @@ from flask_agora.values.actors import Actor
 from flask_agora.values.errors import Refusal, not_found
 from flask_agora.values.events import iso
 from flask_agora.values.records import Run, Thread
+from flask_agora.values.shapes import QueuedView, ResultView, ThreadDetailView
 
 if TYPE_CHECKING:
     from flask_agora.runtime import Runtime
@@ -62,7 +63,7 @@ def owned_run(runtime: Runtime, actor: Actor, id: str) -> Run:
     return run
 
 
-def run_result(runtime: Runtime, actor: Actor, id: str) -> Json:
+def run_result(runtime: Runtime, actor: Actor, id: str) -> ResultView:
     run = owned_run(runtime, actor, id)
     with runtime.store.read() as connection:
         return run_view(connection, run)
@@ -85,16 +86,17 @@ def listing(
         return rows.threads.fetch(connection, query)
 
 
-def detail(runtime: Runtime, thread: Thread) -> Json:
+def detail(runtime: Runtime, thread: Thread) -> ThreadDetailView:
     with runtime.store.read() as connection:
         stored = rows.read_messages(connection, thread.id)
-    return thread_view(thread) | {
+    return {
+        **thread_view(thread),
         "messages": message_views(stored),
         "queue": queue(runtime, thread),
     }
 
 
-def queue(runtime: Runtime, thread: Thread) -> list[Json]:
+def queue(runtime: Runtime, thread: Thread) -> list[QueuedView]:
     if not thread.queued:
         return []
     with runtime.store.read() as connection:

@@ -8,10 +8,10 @@ from flask_agora.host.agents import Agent
 from flask_agora.host.declarations import Declarations
 from flask_agora.host.json_values import is_text
 from flask_agora.host.settings import Settings
-from flask_agora.messages import Json
 from flask_agora.providers.base import Provider
 from flask_agora.values.actors import Actor
 from flask_agora.values.errors import ConfigurationError, Refusal
+from flask_agora.values.shapes import ModelView
 
 
 class Catalog:
@@ -54,7 +54,7 @@ class Catalog:
             getattr(p, "cache", None) == "1h" and p.model == model for p in self.configured()
         )
 
-    def offered(self, actor: Actor, agent: Agent) -> list[Json]:
+    def offered(self, actor: Actor, agent: Agent) -> list[ModelView]:
         """What ``GET /models`` lists. Needs an app context."""
         allowed = self._allowed(actor, agent)
         return [

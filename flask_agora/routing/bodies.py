@@ -10,11 +10,13 @@ from pydantic.alias_generators import to_camel
 
 from flask_agora.host.arguments import problems
 from flask_agora.host.settings.core import Limits
-from flask_agora.messages import Json, clean_all
+from flask_agora.messages import clean_all
 from flask_agora.values.errors import Refusal
+from flask_agora.values.shapes import Page
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
+V = TypeVar("V")
 
 
 class Body(BaseModel):
@@ -34,8 +36,8 @@ class Paging(Body):
 
 
 def page_of(
-    found: Sequence[T], size: int, view: Callable[[T], Json], cursor: Callable[[T], str]
-) -> Json:
+    found: Sequence[T], size: int, view: Callable[[T], V], cursor: Callable[[T], str]
+) -> Page[V]:
     """``found`` is fetched with one row more than ``size``, to tell whether more follow."""
     next_cursor = cursor(found[size - 1]) if len(found) > size else None
     return {"items": [view(item) for item in found[:size]], "nextCursor": next_cursor}

@@ -8,6 +8,7 @@ from flask.typing import ResponseReturnValue
 from pydantic import BaseModel
 
 from flask_agora.host.identity import Identity
+from flask_agora.routing.answers import Answer
 from flask_agora.runtime import Runtime
 from flask_agora.values.actors import Actor, AllTenants
 from flask_agora.values.errors import Refusal
@@ -32,7 +33,9 @@ class Route:
     method: str
     rule: str
     view: Callable[..., Any]
-    """Its name is its endpoint, after ``agora.``. A dict that it returns is sent as JSON."""
+    """Its name is its endpoint, after ``agora.``. A dict that it returns is sent as JSON, and
+    its return annotation gives that dict's shape to the OpenAPI document.
+    """
     access: Access = "actor"
     body: type[BaseModel] | None = None
     """Validates the JSON body, which the view gets as ``body``."""
@@ -44,6 +47,8 @@ class Route:
     """Renders a refusal as something other than JSON."""
     when: Callable[[Any], object] | None = None
     """Whether the route is registered, given the app's settings."""
+    answers: dict[int, Answer] = field(default_factory=dict)
+    """By status, the answers to document if the view returns a `Response` or has more than one."""
     documents: dict[str, Any] = field(default_factory=dict)
     """More for its entry in the OpenAPI document."""
 

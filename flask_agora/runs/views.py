@@ -11,9 +11,10 @@ from flask_agora.values import events
 from flask_agora.values.cost import to_usd
 from flask_agora.values.events import Event, iso
 from flask_agora.values.records import Approval, Run, Thread
+from flask_agora.values.shapes import ApprovalView, MessageView, ResultView, ThreadView, UsageView
 
 
-def thread_view(thread: Thread) -> Json:
+def thread_view(thread: Thread) -> ThreadView:
     return {
         "id": thread.id,
         "title": thread.title,
@@ -26,7 +27,7 @@ def thread_view(thread: Thread) -> Json:
     }
 
 
-def approval_view(approval: Approval) -> Json:
+def approval_view(approval: Approval) -> ApprovalView:
     return {
         "id": approval.id,
         "runId": approval.run_id,
@@ -50,7 +51,7 @@ def approval_view(approval: Approval) -> Json:
     }
 
 
-def usage_view(run: Run) -> Json:
+def usage_view(run: Run) -> UsageView:
     return {
         "inputTokens": run.input_tokens,
         "outputTokens": run.output_tokens,
@@ -60,11 +61,11 @@ def usage_view(run: Run) -> Json:
     }
 
 
-def run_view(connection: sa.Connection, run: Run) -> Json:
+def run_view(connection: sa.Connection, run: Run) -> ResultView:
     """With the approvals, in any state, that it and its sub-agents have asked for."""
     waits = list(interrupts(connection, run.id)) if run.status == "waiting" else []
     approvals = approvals_of(connection, run)
-    view: Json = {
+    view: ResultView = {
         "threadId": run.thread_id,
         "runId": run.id,
         "status": run.status,
@@ -115,12 +116,12 @@ def closing_event(connection: sa.Connection, run: Run) -> Event:
     return event | {"metadata": {"usage": usage_view(run)}}
 
 
-def message_views(messages: Iterable[Message]) -> list[Json]:
+def message_views(messages: Iterable[Message]) -> list[MessageView]:
     """Stored messages in AG-UI's shape, where each result is a message of its own."""
     return [view for message in messages for view in _views(message)]
 
 
-def _views(message: Message) -> Iterator[Json]:
+def _views(message: Message) -> Iterator[MessageView]:
     metadata = {"createdAt": iso(message.created_at), **message.metadata}
     if message.run_id:
         metadata["runId"] = message.run_id
@@ -135,7 +136,12 @@ def _views(message: Message) -> Iterator[Json]:
             for file in files
         ]
     role = "user" if message.role == "user" else "assistant"
-    view: Json = {"id": message.id, "role": role, "content": message.text, "metadata": metadata}
+    view: MessageView = {
+        "id": message.id,
+        "role": role,
+        "content": message.text,
+        "metadata": metadata,
+    }
     if calls := message.calls:
         view["toolCalls"] = [_call_view(call) for call in calls]
     yield view
@@ -146,8 +152,8 @@ def _call_view(part: Part) -> Json:
     return {"id": part["id"], "type": "function", "function": function}
 
 
-def _result_view(part: Part, metadata: Json) -> Json:
-    view = {
+def _result_view(part: Part, metadata: Json) -> MessageView:
+    view: MessageView = {
         "id": part["id"],
         "role": "tool",
         "toolCallId": part["call_id"],

@@ -1,9 +1,10 @@
 """AG-UI 1.0 events, as the plain dicts that go on the wire."""
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, overload
 
 from flask_agora.messages import Json
+from flask_agora.values.shapes import MessageView
 
 Event = Json
 
@@ -12,6 +13,10 @@ PREFIX = "agora."
 TERMINAL = frozenset({"RUN_FINISHED", "RUN_ERROR"})
 
 
+@overload
+def iso(timestamp: float) -> str: ...
+@overload
+def iso(timestamp: None) -> None: ...
 def iso(timestamp: float | None) -> str | None:
     if timestamp is None:
         return None
@@ -86,7 +91,7 @@ def call_end(call_id: str) -> Event:
     return {"type": "TOOL_CALL_END", "toolCallId": call_id}
 
 
-def call_result(message: Json) -> Event:
+def call_result(message: MessageView) -> Event:
     """From a tool message in AG-UI's shape."""
     return {
         "type": "TOOL_CALL_RESULT",
@@ -98,7 +103,7 @@ def call_result(message: Json) -> Event:
     }
 
 
-def snapshot(messages: list[Json]) -> Event:
+def snapshot(messages: list[MessageView] | list[Json]) -> Event:
     return {"type": "MESSAGES_SNAPSHOT", "messages": messages}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from flask_agora.messages import Json
+from flask_agora.values.shapes import ResultView
 
 
 class View(dict[str, Any]):
@@ -35,7 +35,7 @@ class Result:
     message: str | None = None
 
     @classmethod
-    def of(cls, view: Json) -> "Result":
+    def of(cls, view: ResultView) -> "Result":
         return cls(
             view["text"],
             view["status"],

@@ -1,15 +1,25 @@
 """The agents that an actor can talk to."""
 
+from typing_extensions import TypedDict
+
 from flask_agora.host.agents import Agent
 from flask_agora.loop.sending import choose_agent
-from flask_agora.messages import Json
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.values.errors import Refusal
+from flask_agora.values.shapes import Page
 
 routes = Routes()
 
 
-def available_agents(caller: Caller) -> list[Json]:
+class AgentView(TypedDict):
+    name: str
+    description: str | None
+    isDefault: bool
+    defaultPersona: str | None
+    personas: list[dict[str, str | None]]
+
+
+def available_agents(caller: Caller) -> list[AgentView]:
     default = _resolved(caller, None)
     agents = caller.runtime.declarations.agents.values()
     return [
@@ -36,6 +46,6 @@ def _resolved(caller: Caller, name: str | None) -> Agent | None:
 
 
 @routes.get("/agents")
-def agents(caller: Caller) -> Json:
+def agents(caller: Caller) -> Page[AgentView]:
     """The agents that the actor may name in a send, with their personas."""
     return {"items": available_agents(caller), "nextCursor": None}

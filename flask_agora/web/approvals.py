@@ -4,12 +4,21 @@ from pydantic import ConfigDict, Field, StrictBool, StrictInt
 
 from flask_agora.governance.approvals import decisions, revisions
 from flask_agora.messages import Json
+from flask_agora.routing.answers import refused
 from flask_agora.routing.bodies import Body, Paging, page_of
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.views import approval_view
 from flask_agora.values.records import Approval
+from flask_agora.values.shapes import ApprovalView, Page
 
 routes = Routes()
+
+_UNDECIDED = {
+    403: refused("The actor may see it, but not decide it."),
+    409: refused("It is no longer pending."),
+    410: refused("It has expired."),
+}
+_INVALID_EDIT = {422: refused("The edited arguments are invalid. It stays pending.")}
 
 
 class Approve(Body):
@@ -26,7 +35,7 @@ class Reject(Body):
 
 
 @routes.get("/approvals/mine", query=Paging)
-def my_approvals(caller: Caller, query: Paging) -> Json:
+def my_approvals(caller: Caller, query: Paging) -> Page[ApprovalView]:
     """Pending approvals that the actor asked for or may decide, oldest first."""
     size = query.size(caller.runtime.settings.limits)
     found = decisions.pending_for(caller.runtime, caller.actor, query.cursor or "", size + 1)
@@ -34,24 +43,24 @@ def my_approvals(caller: Caller, query: Paging) -> Json:
 
 
 @routes.get("/approvals/<id>")
-def approval(caller: Caller, id: str) -> Json:
+def approval(caller: Caller, id: str) -> ApprovalView:
     """One approval, in any state."""
     return _shown(caller, decisions.visible(caller.runtime, caller.actor, id))
 
 
-def _shown(caller: Caller, approval: Approval) -> Json:
+def _shown(caller: Caller, approval: Approval) -> ApprovalView:
     return approval_view(revisions.current(caller.runtime, approval))
 
 
-@routes.post("/approvals/<id>/approve", body=Approve)
-def approve(caller: Caller, id: str, body: Approve) -> Json:
+@routes.post("/approvals/<id>/approve", body=Approve, answers=_UNDECIDED | _INVALID_EDIT)
+def approve(caller: Caller, id: str, body: Approve) -> ApprovalView:
     """Approve a call, with its own arguments or edited ones."""
     decision = body.model_dump()
     return decisions.decide(caller.runtime, caller.actor, id, approve=True, via="api", **decision)
 
 
-@routes.post("/approvals/<id>/reject", body=Reject)
-def reject(caller: Caller, id: str, body: Reject) -> Json:
+@routes.post("/approvals/<id>/reject", body=Reject, answers=_UNDECIDED)
+def reject(caller: Caller, id: str, body: Reject) -> ApprovalView:
     """Reject a call. The model is told the reason."""
     decision = body.model_dump()
     return decisions.decide(caller.runtime, caller.actor, id, approve=False, via="api", **decision)

@@ -8,10 +8,12 @@ from pydantic import AwareDatetime, Field, StrictBool
 from flask_agora.host.writes import release_connection
 from flask_agora.loop import sending, stopping, threads
 from flask_agora.messages import Json
+from flask_agora.routing.answers import EVENTS, Answer, refused
 from flask_agora.routing.bodies import Body
 from flask_agora.routing.responses import event_stream, json_response, last_event_id
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.follow import RunFollower
+from flask_agora.values.shapes import ResultView
 
 routes = Routes()
 
@@ -61,7 +63,16 @@ def submit(
     return sending.send(caller.runtime, submission)
 
 
-@routes.post("/chat", body=Send)
+@routes.post(
+    "/chat",
+    body=Send,
+    answers={
+        200: Answer("The run has ended, or waits for a person.", ResultView),
+        202: Answer("The thread is busy, so the message is queued.", ResultView),
+        429: refused("A budget is spent, or a rate or the queue's limit is reached."),
+        502: Answer("The run failed.", ResultView),
+    },
+)
 def chat(caller: Caller, body: Send) -> Response:
     """Send a message, and answer once its run ends or waits."""
     sent = submit(caller, body)
@@ -77,19 +88,19 @@ def chat(caller: Caller, body: Send) -> Response:
     return json_response(view, 202 if view["status"] in ("queued", "running") else 200)
 
 
-@routes.post("/stream", body=Send)
+@routes.post("/stream", body=Send, answers={200: EVENTS})
 def stream(caller: Caller, body: Send) -> Response:
     """Send a message, and stream its run as AG-UI events."""
     return event_stream(submit(caller, body).follower)
 
 
 @routes.get("/runs/<id>")
-def run(caller: Caller, id: str) -> Json:
+def run(caller: Caller, id: str) -> ResultView:
     """A run as it stands now."""
     return threads.run_result(caller.runtime, caller.actor, id)
 
 
-@routes.get("/runs/<id>/stream")
+@routes.get("/runs/<id>/stream", answers={200: EVENTS})
 def run_stream(caller: Caller, id: str) -> Response:
     """Stream a run from its latest start, or after Last-Event-ID."""
     found = threads.owned_run(caller.runtime, caller.actor, id)
@@ -98,7 +109,7 @@ def run_stream(caller: Caller, id: str) -> Response:
 
 
 @routes.post("/runs/<id>/cancel")
-def cancel_run(caller: Caller, id: str) -> Json:
+def cancel_run(caller: Caller, id: str) -> ResultView:
     """Stop a run, keeping its text so far."""
     found = threads.owned_run(caller.runtime, caller.actor, id)
     release_connection(caller.runtime.app)

@@ -10,10 +10,11 @@ from flask import Flask, Response, current_app
 
 from flask_agora.host.functions import name_of
 from flask_agora.host.tasks import Tasks, Wakeup
-from flask_agora.messages import Json
+from flask_agora.routing.answers import Answer
 from flask_agora.routing.responses import json_response
 from flask_agora.routing.routes import Routes
 from flask_agora.runtime import get_runtime
+from flask_agora.values.shapes import HealthView
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +23,14 @@ routes = Routes(access="public", when=lambda settings: settings.health_routes)
 
 
 @routes.get("/health")
-def health() -> Json:
+def health() -> HealthView:
     """The process is up."""
     return {"status": "ok"}
 
 
-@routes.get("/ready")
+@routes.get(
+    "/ready", answers={200: Answer("Done.", HealthView), 503: Answer("A check failed.", HealthView)}
+)
 def ready() -> Response:
     """The database, Redis and the host's own checks all answer."""
     app: Flask = current_app._get_current_object()  # type: ignore[attr-defined]

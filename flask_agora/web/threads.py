@@ -5,15 +5,24 @@ from typing import Annotated, Literal
 
 from flask import Response
 from pydantic import Field, StringConstraints
+from typing_extensions import TypedDict
 
 from flask_agora.loop import sending, threads
-from flask_agora.messages import Json
+from flask_agora.routing.answers import EVENTS, created
 from flask_agora.routing.bodies import Body, Paging, page_of
 from flask_agora.routing.responses import event_stream, json_response, last_event_id
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.follow import ThreadFollower
 from flask_agora.runs.views import thread_view
 from flask_agora.values.errors import Refusal
+from flask_agora.values.shapes import (
+    Gone,
+    Page,
+    QueuedView,
+    ResultView,
+    ThreadDetailView,
+    ThreadView,
+)
 
 routes = Routes()
 
@@ -40,8 +49,12 @@ class Feedback(Body):
     comment: str | None = Field(None, max_length=2000)
 
 
+class RatingView(TypedDict):
+    feedback: dict[str, str] | None
+
+
 @routes.get("/threads", query=Paging)
-def list_threads(caller: Caller, query: Paging) -> Json:
+def list_threads(caller: Caller, query: Paging) -> Page[ThreadView]:
     """The actor's threads, the most recently used first."""
     size = query.size(caller.runtime.settings.limits)
     found = threads.listing(caller.runtime, caller.actor, _position(query.cursor), size + 1)
@@ -57,13 +70,13 @@ def _position(cursor: str | None) -> tuple[float, str] | None:
 
 
 @routes.get("/threads/<id>")
-def thread(caller: Caller, id: str) -> Json:
+def thread(caller: Caller, id: str) -> ThreadDetailView:
     """A thread, with its messages and its queue."""
     return threads.detail(caller.runtime, threads.owned(caller.runtime, caller.actor, id))
 
 
 @routes.patch("/threads/<id>", body=ThreadChanges)
-def change_thread(caller: Caller, id: str, body: ThreadChanges) -> Json:
+def change_thread(caller: Caller, id: str, body: ThreadChanges) -> ThreadView:
     """Rename a thread, or pin its model or persona."""
     runtime, actor = caller.runtime, caller.actor
     found = threads.owned(runtime, actor, id)
@@ -79,21 +92,21 @@ def change_thread(caller: Caller, id: str, body: ThreadChanges) -> Json:
 
 
 @routes.delete("/threads/<id>")
-def delete_thread(caller: Caller, id: str) -> Json:
+def delete_thread(caller: Caller, id: str) -> Gone:
     """Delete a thread, stopping its runs and cancelling its pending approvals."""
     found = threads.owned(caller.runtime, caller.actor, id)
     threads.delete(caller.runtime, found)
     return {"id": found.id, "deleted": True}
 
 
-@routes.get("/threads/<id>/stream")
+@routes.get("/threads/<id>/stream", answers={200: EVENTS})
 def thread_stream(caller: Caller, id: str) -> Response:
     """Follow all that happens in a thread from now on."""
     found = threads.owned(caller.runtime, caller.actor, id)
     return event_stream(ThreadFollower(caller.runtime, found.id, last_event_id()))
 
 
-@routes.post("/threads/<id>/fork", body=Fork)
+@routes.post("/threads/<id>/fork", body=Fork, answers={201: created(ThreadView)})
 def fork_thread(caller: Caller, id: str, body: Fork) -> Response:
     """Copy a thread, up to and including a message."""
     found = threads.owned(caller.runtime, caller.actor, id)
@@ -101,21 +114,21 @@ def fork_thread(caller: Caller, id: str, body: Fork) -> Response:
 
 
 @routes.get("/threads/<id>/queue")
-def thread_queue(caller: Caller, id: str) -> Json:
+def thread_queue(caller: Caller, id: str) -> Page[QueuedView]:
     """The messages that wait for their turn, in order."""
     found = threads.owned(caller.runtime, caller.actor, id)
     return {"items": threads.queue(caller.runtime, found), "nextCursor": None}
 
 
 @routes.delete("/threads/<id>/queue/<run_id>")
-def withdraw_message(caller: Caller, id: str, run_id: str) -> Json:
+def withdraw_message(caller: Caller, id: str, run_id: str) -> ResultView:
     """Withdraw a queued message."""
     threads.withdraw(caller.runtime, threads.owned(caller.runtime, caller.actor, id), run_id)
     return threads.run_result(caller.runtime, caller.actor, run_id)
 
 
 @routes.post("/threads/<id>/messages/<message_id>/feedback", body=Feedback)
-def give_feedback(caller: Caller, id: str, message_id: str, body: Feedback) -> Json:
+def give_feedback(caller: Caller, id: str, message_id: str, body: Feedback) -> RatingView:
     """Rate an answer; a value of null takes the rating back."""
     feedback = body.model_dump(exclude_none=True) if body.value else None
     found = threads.owned(caller.runtime, caller.actor, id)

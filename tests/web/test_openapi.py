@@ -10,7 +10,6 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.core.failures import FailureGroup
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
-from flask_agora.web.openapi.answers import ANSWERS
 from tests.support.host import USERS
 from tests.support.model_server import call
 
@@ -43,8 +42,18 @@ def test_it_describes_each_route_that_is_no_page_and_what_it_answers(make_host):
         if not re.match(r"/static|/agent/(ui/|dashboard|static|inbox$|$)", rule.rule)
     }
     assert set(operations(host)) == set(served)
-    assert set(served.values()) == set(ANSWERS)
+    for route, operation in operations(host).items():
+        assert any(status.startswith("2") for status in operation["responses"]), route
     assert all(operation["summary"] for operation in operations(host).values())
+
+
+def test_each_page_says_what_its_items_are(make_host):
+    schemas = document(make_host(**EVERYTHING))["components"]["schemas"]
+    pages = {
+        name: s["properties"] for name, s in schemas.items() if "items" in s.get("required", ())
+    }
+    assert pages["Page_Thread_"]["items"]["items"] == {"$ref": "#/components/schemas/Thread"}
+    assert [name for name, page in pages.items() if not page["items"]["items"]] == []
 
 
 def test_it_follows_the_config_the_gate_and_the_mount_point(host):

@@ -9,6 +9,7 @@ from flask_agora.console import audit_log, listings, views
 from flask_agora.console.dashboard.frame import Pages, fragment, show
 from flask_agora.console.queries import ApprovalFilter, AuditFilter
 from flask_agora.console.reading import Reading, reading
+from flask_agora.console.shapes import GovernedApprovalView
 from flask_agora.messages import Json, clean
 from flask_agora.routing.bodies import page_of
 from flask_agora.routing.htmx import wants_fragment
@@ -17,7 +18,7 @@ from flask_agora.store import rows
 from flask_agora.values.records import Approval
 from flask_agora.web.pages.approvals import card_version, current_card
 
-Seen = tuple[Approval, Json]
+Seen = tuple[Approval, GovernedApprovalView]
 
 _MOST_CARDS = 50
 
@@ -30,7 +31,7 @@ def _seen(now: Reading, found: Sequence[Approval]) -> list[Seen]:
 
 def _cards(caller: Caller, seen: list[Seen]) -> list[Json]:
     """After the reading, which gives the labels: this asks the host who may decide."""
-    return [view | current_card(caller, approval) for approval, view in seen]
+    return [{**view, **current_card(caller, approval)} for approval, view in seen]
 
 
 @routes.page("/approvals", query=ApprovalFilter)

@@ -3,13 +3,13 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flask_agora.console.queries import month_of
 from flask_agora.console.traces import Span
-from flask_agora.messages import Json
 
 _MOST_DAYS = 92
 _LONGEST_WAIT = 0.15
@@ -29,7 +29,7 @@ class Chart(NamedTuple):
     """A round number that no column passes."""
 
 
-def chart(days: list[Json], first: date, last: date, *series: str) -> Chart:
+def chart(days: Sequence[Mapping[str, Any]], first: date, last: date, *series: str) -> Chart:
     """A column for each day, or for each month if the days are too many."""
     by_month = (last - first).days >= _MOST_DAYS
     columns: dict[date, Column] = {}

@@ -6,16 +6,18 @@ import io
 from typing import TYPE_CHECKING
 
 from flask import Response, request, send_file, url_for
+from typing_extensions import TypedDict
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from flask_agora.files import too_large
 from flask_agora.host.writes import release_connection
-from flask_agora.messages import Json
+from flask_agora.routing.answers import FILE, created, no_body
 from flask_agora.routing.bodies import Paging, page_of
 from flask_agora.routing.responses import json_response
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.values.errors import Refusal
 from flask_agora.values.events import iso
+from flask_agora.values.shapes import Page, Timestamp
 
 if TYPE_CHECKING:
     from flask_agora.features.attachments.uploads import Attachment, Uploads
@@ -32,7 +34,17 @@ _FORM = {
 _UPLOAD = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}}
 
 
-@routes.post("/attachments", documents=_UPLOAD)
+class AttachmentView(TypedDict):
+    mediaId: str
+    name: str
+    contentType: str
+    size: int
+    url: str
+    sent: bool
+    createdAt: Timestamp
+
+
+@routes.post("/attachments", documents=_UPLOAD, answers={201: created(AttachmentView)})
 def upload_attachment(caller: Caller) -> Response:
     """Upload a file, to be named in a later send."""
     uploads, limit = _uploads(caller), caller.runtime.settings.attachments.max_bytes
@@ -54,14 +66,14 @@ def upload_attachment(caller: Caller) -> Response:
 
 
 @routes.get("/attachments", query=Paging)
-def list_attachments(caller: Caller, query: Paging) -> Json:
+def list_attachments(caller: Caller, query: Paging) -> Page[AttachmentView]:
     """The actor's uploads, the newest first."""
     size = query.size(caller.runtime.settings.limits)
     found = _uploads(caller).page(caller.actor.scope, query.cursor, size + 1)
     return page_of(found, size, _view, lambda attachment: attachment.id)
 
 
-@routes.get("/attachments/<id>")
+@routes.get("/attachments/<id>", answers={200: FILE})
 def download_attachment(caller: Caller, id: str) -> Response:
     """The file as it was uploaded. Only an image is shown in place."""
     file = _uploads(caller).get(caller.actor.scope, id)
@@ -78,7 +90,7 @@ def download_attachment(caller: Caller, id: str) -> Response:
     return response
 
 
-@routes.delete("/attachments/<id>")
+@routes.delete("/attachments/<id>", answers={204: no_body("Deleted.")})
 def delete_attachment(caller: Caller, id: str) -> Response:
     """Delete a file. A thread that holds it goes on without it."""
     _uploads(caller).delete(caller.actor.scope, id)
@@ -90,7 +102,7 @@ def _uploads(caller: Caller) -> Uploads:
     return uploads
 
 
-def _view(file: Attachment) -> Json:
+def _view(file: Attachment) -> AttachmentView:
     return {
         "mediaId": file.id,
         "name": file.name,

@@ -48,7 +48,7 @@ class CallerTools:
             decisions.visible(self._caller.runtime, self._caller.actor, str(id))
         )
         shown = ("id", "tool", "arguments", "approver", "status", "expiresAt", "reason", "result")
-        proposal = {key: approval[key] for key in shown}
+        proposal = {key: approval.get(key) for key in shown}
         if approval["status"] == "pending":
             proposal["note"] = (
                 "Not run yet: a person must approve it in the app. Do not propose it again; "

@@ -73,7 +73,7 @@ class DirectCalls:
         with runtime.store.read() as connection:
             calls = rows.calls.where(connection, rows.calls.c.run_id == sent.run.id)
         if not (calls and calls[0].closed):
-            message = view.get("message", "The call was stopped before it ran.")
+            message = view.get("message") or "The call was stopped before it ran."
             raise Refusal(502, view.get("code", "cancelled"), message)
         return calls[0]
 

@@ -2,6 +2,8 @@
 
 from flask import Response, request
 
+from flask_agora.messages import Json
+from flask_agora.routing.answers import Answer, no_body
 from flask_agora.routing.bodies import read_json
 from flask_agora.routing.responses import json_response, refusal_response
 from flask_agora.routing.routes import Caller, Routes
@@ -21,7 +23,15 @@ def _refuse(refusal: Refusal) -> Response:
     return response
 
 
-@routes.post("/mcp", refuse=_refuse)
+@routes.post(
+    "/mcp",
+    refuse=_refuse,
+    answers={
+        200: Answer("A JSON-RPC response.", Json),
+        202: no_body("The notification was taken."),
+        400: Answer("A JSON-RPC error, or a refusal.", Json),
+    },
+)
 def mcp(caller: Caller) -> Response:
     """One MCP message, over streamable HTTP. `?agent=` serves another agent's tools."""
     from flask_agora.features.mcp.caller_tools import CallerTools

@@ -1,11 +1,13 @@
 """The actor's memories, as JSON and as a page."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from flask import Response
 from pydantic import StrictBool
+from typing_extensions import TypedDict
 
 from flask_agora.messages import Json, new_id
+from flask_agora.routing.answers import created
 from flask_agora.routing.bodies import Body
 from flask_agora.routing.rendering import page, refusal_page
 from flask_agora.routing.responses import json_response
@@ -13,6 +15,7 @@ from flask_agora.routing.routes import Caller, Routes
 from flask_agora.values.actors import ALL_TENANTS
 from flask_agora.values.errors import Refusal, not_found
 from flask_agora.values.events import iso
+from flask_agora.values.shapes import Gone, Page, Timestamp, one_of
 
 routes = Routes()
 
@@ -24,6 +27,16 @@ class NewMemory(Body):
     pinned: StrictBool = False
 
 
+class MemoryView(TypedDict):
+    id: str
+    key: str
+    text: str
+    scope: Annotated[str, one_of("actor", "tenant", "global")]
+    author: Literal["agent", "human"]
+    pinned: bool
+    updatedAt: Timestamp
+
+
 def _memories(caller: Caller) -> Any:
     """``None`` if this caller has no memory."""
     feature = caller.runtime.features.get("memory")
@@ -32,9 +45,16 @@ def _memories(caller: Caller) -> Any:
     return feature.memories
 
 
-def _view(memory: Any) -> Json:
-    fields = ("id", "key", "text", "scope", "author", "pinned")
-    return {name: getattr(memory, name) for name in fields} | {"updatedAt": iso(memory.updated_at)}
+def _view(memory: Any) -> MemoryView:
+    return {
+        "id": memory.id,
+        "key": memory.key,
+        "text": memory.text,
+        "scope": memory.scope,
+        "author": memory.author,
+        "pinned": memory.pinned,
+        "updatedAt": iso(memory.updated_at),
+    }
 
 
 def _writable(caller: Caller, scope: str) -> Json:
@@ -51,14 +71,14 @@ def _writable(caller: Caller, scope: str) -> Json:
 
 
 @routes.get("/memories")
-def list_memories(caller: Caller) -> Json:
+def list_memories(caller: Caller) -> Page[MemoryView]:
     """All that the model is told about the actor, their tenant and everybody."""
     memories = _memories(caller)
     found = memories.list(caller.actor) if memories else []
     return {"items": [_view(memory) for memory in found], "nextCursor": None}
 
 
-@routes.post("/memories", body=NewMemory)
+@routes.post("/memories", body=NewMemory, answers={201: created(MemoryView)})
 def add_memory(caller: Caller, body: NewMemory) -> Response:
     """State a fact, replacing any with the same key and scope."""
     memories = _memories(caller)
@@ -75,7 +95,7 @@ def add_memory(caller: Caller, body: NewMemory) -> Response:
 
 
 @routes.delete("/memories/<id>")
-def forget_memory(caller: Caller, id: str) -> Json:
+def forget_memory(caller: Caller, id: str) -> Gone:
     """Forget one of the actor's own memories or, for a governance actor, a shared one."""
     memories = _memories(caller)
     for memory in memories.list(caller.actor) if memories else ():

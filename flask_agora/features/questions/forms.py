@@ -24,6 +24,7 @@ from flask_agora.values.actors import Actor
 from flask_agora.values.cost import Usage
 from flask_agora.values.errors import Refusal, not_found
 from flask_agora.values.records import Call
+from flask_agora.values.shapes import FormView
 
 
 def ask(
@@ -95,9 +96,10 @@ class Questions:
         return Reply([call_part(record.state["intake"], "ask", arguments)], "calls", Usage())
 
 
-def view(call: Call) -> Json:
+def view(call: Call) -> FormView:
     status = "pending" if call.status == "question" else call.state.get("ending", "cancelled")
-    return {**call.state["form"], "status": status}
+    form: FormView = call.state["form"]
+    return {**form, "status": status}
 
 
 def find(runtime: Runtime, actor: Actor, id: str) -> Call:
@@ -109,7 +111,7 @@ def find(runtime: Runtime, actor: Actor, id: str) -> Call:
     return call
 
 
-def pending(runtime: Runtime, thread_id: str) -> list[Json]:
+def pending(runtime: Runtime, thread_id: str) -> list[FormView]:
     """Those that are open in a user's thread, its sub-agents' included."""
     t, c = rows.threads.c, rows.calls.c
     active = sa.select(t.active_run_id).where((t.id == thread_id) | (t.root_id == thread_id))
@@ -118,7 +120,7 @@ def pending(runtime: Runtime, thread_id: str) -> list[Json]:
     return [view(call) for call in calls]
 
 
-def answer(runtime: Runtime, actor: Actor, id: str, answers: Json | None) -> Json:
+def answer(runtime: Runtime, actor: Actor, id: str, answers: Json | None) -> FormView:
     """``None`` skips the form. Only the requester may answer, and only once."""
     seen = find(runtime, actor, id)
     if seen.closed:

@@ -6,6 +6,7 @@ from flask_agora.features.questions import forms
 from flask_agora.messages import Json
 from flask_agora.routing.bodies import Body
 from flask_agora.routing.routes import Caller, Routes
+from flask_agora.values.shapes import FormView
 
 routes = Routes()
 
@@ -19,25 +20,25 @@ class Answers(Body):
 
 
 @routes.get("/questions/<id>")
-def question(caller: Caller, id: str) -> Json:
+def question(caller: Caller, id: str) -> FormView:
     """A form, in any state."""
     return forms.view(forms.find(caller.runtime, caller.actor, id))
 
 
 @routes.post("/questions/<id>/answer", body=Answers)
-def answer_question(caller: Caller, id: str, body: Answers) -> Json:
+def answer_question(caller: Caller, id: str, body: Answers) -> FormView:
     """Answer a form. An invalid answer names its field, and leaves the form open."""
     return forms.answer(caller.runtime, caller.actor, id, body.answers)
 
 
 @routes.post("/questions/<id>/skip")
-def skip_question(caller: Caller, id: str) -> Json:
+def skip_question(caller: Caller, id: str) -> FormView:
     """Let the run go on with the form's defaults."""
     return forms.answer(caller.runtime, caller.actor, id, None)
 
 
 @routes.post("/ui/questions/<id>", body=Fields)
-def answer_form(caller: Caller, id: str, body: Fields) -> Json:
+def answer_form(caller: Caller, id: str, body: Fields) -> FormView:
     """Answer from the chat page's form."""
     form = forms.view(forms.find(caller.runtime, caller.actor, id))
     answers = {each["id"]: _answer(each, body.root) for each in form["questions"]}

@@ -83,7 +83,7 @@ class Describer:
         return Happening(self.place(run.id), {"detached": run.background})
 
     def run_ended(self, run: Run) -> Happening:
-        facts = {"status": run.status, "errorCode": run.error_code, "steps": run.step}
+        facts: Json = {"status": run.status, "errorCode": run.error_code, "steps": run.step}
         facts |= {"traceparent": run.input.get("traceparent"), **usage_view(run)}
         if self._with_content:
             facts |= {"input": self._asked(run), "output": run.text}

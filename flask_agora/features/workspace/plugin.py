@@ -13,6 +13,7 @@ from flask import url_for
 from flask_agora.features.workspace.bubblewrap import Bubblewrap
 from flask_agora.features.workspace.folder import File, Folder, shown
 from flask_agora.features.workspace.sandbox import MOUNT_POINT, Sandbox
+from flask_agora.features.workspace.shapes import FileView
 from flask_agora.features.workspace.tools import WorkspaceTools
 from flask_agora.files import quoted
 from flask_agora.governance import gate
@@ -162,7 +163,7 @@ class Workspace:
         return stopped
 
 
-def file_view(thread_id: str, file: File) -> Json:
+def file_view(thread_id: str, file: File) -> FileView:
     url = url_for("agora.download_workspace_file", id=thread_id, path=file.path)
     return {"path": file.path, "size": file.size, "url": url}
 

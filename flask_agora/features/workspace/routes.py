@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from flask import Response, send_file
 
+from flask_agora.features.workspace.shapes import FileView
 from flask_agora.loop import threads
-from flask_agora.messages import Json
+from flask_agora.routing.answers import FILE
 from flask_agora.routing.bodies import Paging, page_of
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.values.errors import Refusal, ToolError, not_found
+from flask_agora.values.shapes import Page
 
 if TYPE_CHECKING:
     from flask_agora.features.workspace.folder import Folder
@@ -20,7 +22,7 @@ routes = Routes(when=lambda settings: settings.workspace)
 
 
 @routes.get("/threads/<id>/files", query=Paging)
-def list_workspace_files(caller: Caller, id: str, query: Paging) -> Json:
+def list_workspace_files(caller: Caller, id: str, query: Paging) -> Page[FileView]:
     """The files in the thread's workspace, in order of path."""
     from flask_agora.features.workspace.plugin import file_view
 
@@ -33,7 +35,7 @@ def list_workspace_files(caller: Caller, id: str, query: Paging) -> Json:
     return page_of(rest, size, lambda each: file_view(id, each[1]), lambda each: str(each[0]))
 
 
-@routes.get("/threads/<id>/files/<path:path>")
+@routes.get("/threads/<id>/files/<path:path>", answers={200: FILE})
 def download_workspace_file(caller: Caller, id: str, path: str) -> Response:
     """One file, always as a download: a page that the agent wrote must not run on this origin."""
     folder = _folder(caller, id)

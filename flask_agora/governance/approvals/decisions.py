@@ -23,6 +23,7 @@ from flask_agora.store import rows
 from flask_agora.values.actors import Actor
 from flask_agora.values.errors import Refusal, RunFailure, not_found
 from flask_agora.values.records import Approval
+from flask_agora.values.shapes import ApprovalView
 
 if TYPE_CHECKING:
     from flask_agora.runtime import Runtime
@@ -42,7 +43,7 @@ def decide(
     revision: int = 1,
     reason: str | None = None,
     details: Json | None = None,
-) -> Json:
+) -> ApprovalView:
     """Every protocol decides through here. Needs an app context."""
     seen = visible(runtime, actor, id)
     if approve:
@@ -131,7 +132,7 @@ def _approve(
 
 def settle_unknown(
     runtime: Runtime, actor: Actor, id: str, *, succeeded: bool, note: str = ""
-) -> Json:
+) -> ApprovalView:
     """Record what an operator found had really happened. Needs an app context."""
     seen = visible(runtime, actor, id)
     if not governs(runtime, actor, seen):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from typing import Any
 from urllib.parse import quote
 
 from flask import Response
@@ -11,6 +12,7 @@ from flask_agora.features.questions import forms
 from flask_agora.governance.approvals import decisions, revisions
 from flask_agora.loop import threads
 from flask_agora.messages import Json, encode
+from flask_agora.routing.answers import Answer
 from flask_agora.routing.bodies import Body, validated
 from flask_agora.routing.responses import streamed
 from flask_agora.routing.routes import Caller, Routes
@@ -26,6 +28,7 @@ from flask_agora.web.protocols.a2ui_stream import Projection
 routes = Routes(when=lambda settings: settings.a2ui)
 
 JSON_LINES = "application/jsonl"
+_MESSAGES = Answer("A2UI messages, one to a line.", media_types=(JSON_LINES,))
 
 
 class Action(Body):
@@ -45,7 +48,7 @@ class Pressed(Body):
     answers: Json = Field(default_factory=dict)
 
 
-@routes.post("/a2ui", body=Input)
+@routes.post("/a2ui", body=Input, answers={200: _MESSAGES})
 def a2ui(caller: Caller, body: Input) -> Response:
     """Send a message or a surface's action, and stream the run as A2UI messages."""
     if body.action and body.action.name.startswith("agora."):
@@ -61,7 +64,7 @@ def a2ui(caller: Caller, body: Input) -> Response:
     return before.stream(sent.follower, body.thread_id or sent.run.thread_id, sent.run.id)
 
 
-@routes.get("/a2ui/threads/<id>")
+@routes.get("/a2ui/threads/<id>", answers={200: _MESSAGES})
 def a2ui_thread(caller: Caller, id: str) -> Response:
     """All the surfaces of a thread, for a client that starts empty."""
     thread = threads.owned(caller.runtime, caller.actor, id)
@@ -74,6 +77,7 @@ def a2ui_thread(caller: Caller, id: str) -> Response:
 
 
 def _press(caller: Caller, name: str, pressed: Pressed) -> Response:
+    card: Any  # An approval or a form.
     id, runtime = pressed.interrupt_id, caller.runtime
     if name in ("agora.approve", "agora.reject"):
         card = approval_view(decisions.visible(runtime, caller.actor, id))
@@ -142,7 +146,7 @@ def _open_cards(caller: Caller, thread: Thread | None, *, refresh: bool = False)
     cards = {wait["id"]: wait["metadata"] for wait in waits}
     if refresh:
         pending = [revisions.current(caller.runtime, approval) for approval in pending]
-    return cards | {approval.id: approval_view(approval) for approval in pending}
+    return cards | {approval.id: dict(approval_view(approval)) for approval in pending}
 
 
 def _chunks(follower: RunFollower, projection: Projection, first: list[Json]) -> Iterator[bytes]:

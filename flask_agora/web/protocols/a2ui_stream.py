@@ -1,11 +1,13 @@
 """Projects AG-UI events onto A2UI surfaces."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from flask_agora.messages import Json, new_id
 from flask_agora.runtime import Runtime
 from flask_agora.values.events import Event
+from flask_agora.values.shapes import MessageView
 from flask_agora.web.protocols import surfaces
 from flask_agora.web.protocols.surfaces import operation
 
@@ -59,7 +61,7 @@ class Projection:
             yield from self._create(self._status, _BOUND_TEXT | {"variant": "caption"})
         yield operation("updateDataModel", self._status, path="/text", value="Working…")
 
-    def message(self, message: Json) -> Iterator[Json]:
+    def message(self, message: MessageView) -> Iterator[Json]:
         """A stored message, in AG-UI's shape."""
         id, content = message["id"], message.get("content")
         if message["role"] == "user" and content:
@@ -112,13 +114,13 @@ class Projection:
                 "updateDataModel", f"text-{id}", path="/text", value="".join(text.pieces)
             )
 
-    def _show_views(self, carrier: Json) -> Iterator[Json]:
+    def _show_views(self, carrier: Mapping[str, Any]) -> Iterator[Json]:
         for view in carrier.get("metadata", {}).get("ui", ()):
             if view["id"] not in self._views:
                 self._views.add(view["id"])
                 yield from self._create(view["id"], surfaces.of_view(self._runtime, view))
 
-    def _replace(self, messages: list[Json]) -> Iterator[Json]:
+    def _replace(self, messages: list[MessageView]) -> Iterator[Json]:
         for id in sorted(self._texts.keys() - {message["id"] for message in messages}):
             del self._texts[id]
             yield operation("deleteSurface", f"text-{id}")

@@ -15,6 +15,7 @@ from pydantic import Field
 from flask_agora.loop import threads
 from flask_agora.messages import Json, Message, new_id
 from flask_agora.routing import sse
+from flask_agora.routing.answers import EVENTS
 from flask_agora.routing.bodies import Body, validated
 from flask_agora.routing.responses import streamed
 from flask_agora.routing.routes import Caller, Routes
@@ -57,7 +58,7 @@ class RunInput(Body):
     resume: list[Resume] | None = Field(None, max_length=200)
 
 
-@routes.post("/ag-ui", body=RunInput)
+@routes.post("/ag-ui", body=RunInput, answers={200: EVENTS})
 def ag_ui(caller: Caller, body: RunInput) -> Response:
     """Run a turn, resume one or catch up with a thread, as an AG-UI 1.0 agent."""
     thread = threads.find(caller.runtime, caller.actor, body.thread_id, made_up=True)

@@ -1,6 +1,7 @@
 """Our events in one AG-UI client's terms: its own ids, and components as A2UI surfaces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from flask_agora.messages import Json
 from flask_agora.runs.views import message_views
@@ -8,6 +9,7 @@ from flask_agora.runtime import Runtime
 from flask_agora.store import rows
 from flask_agora.values import events
 from flask_agora.values.events import Event
+from flask_agora.values.shapes import MessageView
 from flask_agora.web.protocols import surfaces
 
 PROTOCOL_VERSION = "1.0"
@@ -65,18 +67,18 @@ class ClientView:
             yield self._snapshot(message_views(stored[:-1]))
             yield self._snapshot(message_views(stored))
 
-    def _snapshot(self, stored: list[Json]) -> Event:
+    def _snapshot(self, stored: list[MessageView]) -> Event:
         messages: list[Json] = []
         # A client that edits a message sends its id again, which then stands for the later one.
         latest = {each.get("metadata", {}).get("clientId"): each["id"] for each in stored}
         client_ids = {id: client_id for client_id, id in latest.items() if client_id}
         for message in stored:
-            messages.append(message | {"id": client_ids.get(message["id"], message["id"])})
+            messages.append({**message, "id": client_ids.get(message["id"], message["id"])})
             for id, activity in self._activities(message):
                 messages.append({"id": id, "role": "activity", **activity})
         return events.snapshot(messages) | {"metadata": _ALL_SURFACES}
 
-    def _activities(self, carrier: Json) -> Iterator[tuple[str, Json]]:
+    def _activities(self, carrier: Mapping[str, Any]) -> Iterator[tuple[str, Json]]:
         for view in carrier.get("metadata", {}).get("ui", ()):
             root = surfaces.of_view(self._runtime, view)
             operations = surfaces.create(view["id"], self._runtime.settings.a2ui_catalog, root)

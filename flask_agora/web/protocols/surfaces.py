@@ -9,6 +9,7 @@ from flask_agora.host.tools import REQUESTER
 from flask_agora.messages import Json
 from flask_agora.runtime import Runtime
 from flask_agora.values.errors import ToolError
+from flask_agora.values.shapes import FormView
 
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>#|~&]|^[-+=]|(?<=\d)[.)](?=\s)", re.MULTILINE)
 
@@ -143,7 +144,7 @@ def _initial(question: Json) -> Any:
     return "" if default is None else _plain(default)
 
 
-def answers_of(form: Json, given: Json) -> Json:
+def answers_of(form: FormView, given: Json) -> Json:
     """A picker's value is always a list, also where one choice is wanted."""
     single = {q["id"] for q in form["questions"] if q["type"] == "select" and not q["multiple"]}
     return {

@@ -1,21 +1,23 @@
-"""``/openapi.json``, made from the routes that are served and the models that validate them."""
+"""``/openapi.json``, made from the served routes: their request models and return annotations."""
 
 import functools
 import inspect
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, get_type_hints
 
-from flask import current_app, request
+from flask import Response, current_app, request
 from pydantic import BaseModel, TypeAdapter
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema
 
 from flask_agora.messages import Json
+from flask_agora.routing.answers import Answer, RefusalView
 from flask_agora.routing.routes import Route
 
 _SCHEMAS = "#/components/schemas/"
 _VARIABLE = re.compile(r"<(?:\w+:)?(\w+)>")
+_VIEW_SUFFIX = re.compile(r"View\b")
 _FOR_PAGES = ("/ui/", "/dashboard")
 _ABOUT = (
     "Requests are signed in as the host app signs them in, such as by its session cookie. "
@@ -40,28 +42,34 @@ def describing(served: Sequence[Route]) -> Route:
     return Route("GET", "/openapi.json", openapi, access="public")
 
 
-class _WithoutTitles(GenerateJsonSchema):
+class _Schemas(GenerateJsonSchema):
+    """Gives fields no titles, and calls ``ThreadView`` "Thread", as clients know it."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def normalize_name(self, name: str) -> str:
+        return super().normalize_name(_VIEW_SUFFIX.sub("", name))
+
+    def typed_dict_schema(self, schema: Any) -> Json:
+        described = super().typed_dict_schema(schema)
+        return described | {"title": _VIEW_SUFFIX.sub("", described["title"])}
 
 
 def _document(served: Iterable[Route]) -> Json:
     from importlib.metadata import PackageNotFoundError, version
 
-    from flask_agora.web.openapi.answers import ANSWERS
-    from flask_agora.web.openapi.shapes import Refusal
-
     routes = [route for route in served if not (route.page or route.rule.startswith(_FOR_PAGES))]
-    answers = {route.view: ANSWERS.get(route.view.__name__, {}) for route in routes}
-    types: list[Any] = [Refusal, *(route.body for route in routes if route.body)]
+    answers = {route.view: _answers(route) for route in routes}
+    types: list[Any] = [RefusalView, *(route.body for route in routes if route.body)]
     types += [a.shape for each in answers.values() for a in each.values() if a.shape]
     found, definitions = TypeAdapter.json_schemas(
         [(each, "validation", TypeAdapter(each)) for each in dict.fromkeys(types)],
         ref_template=_SCHEMAS + "{model}",
-        schema_generator=_WithoutTitles,
+        schema_generator=_Schemas,
     )
     schemas = {each: schema for (each, _), schema in found.items()}
-    refused = {"content": {"application/json": {"schema": schemas[Refusal]}}}
+    refused = {"content": {"application/json": {"schema": schemas[RefusalView]}}}
     paths: dict[str, Json] = {}
     for route in routes:
         responses = {str(code): _response(a, schemas) for code, a in answers[route.view].items()}
@@ -78,6 +86,12 @@ def _document(served: Iterable[Route]) -> Json:
         "paths": paths,
         "components": {"schemas": definitions["$defs"]},
     }
+
+
+def _answers(route: Route) -> dict[int, Answer]:
+    returned = get_type_hints(route.view).get("return", Response)
+    done = {} if returned is Response else {200: Answer("Done.", returned)}
+    return done | route.answers
 
 
 def _operation(route: Route, schemas: dict[Any, Json]) -> Json:
@@ -104,7 +118,7 @@ def _operation(route: Route, schemas: dict[Any, Json]) -> Json:
 
 
 def _query(model: type[BaseModel]) -> list[Json]:
-    schema = model.model_json_schema(schema_generator=_WithoutTitles)
+    schema = model.model_json_schema(schema_generator=_Schemas)
     parameters = []
     for name, field in schema["properties"].items():
         # A query string has no null: the parameter is left out.
@@ -125,7 +139,7 @@ def _headers(route: Route) -> list[Json]:
     return [{"name": name, "in": "header", "description": about, "schema": {"type": "string"}}]
 
 
-def _response(answer: Any, schemas: dict[Any, Json]) -> Json:
+def _response(answer: Answer, schemas: dict[Any, Json]) -> Json:
     media = {"schema": schemas[answer.shape]} if answer.shape else {}
     content = dict.fromkeys(answer.media_types, media)
-    return {"description": answer.about} | ({"content": content} if content else {})
+    return {"description": answer.description} | ({"content": content} if content else {})
