@@ -4,11 +4,11 @@ PORT ?= 8000
 TURNS ?= 2000
 
 BIN := .venv/bin
-CORE_TESTS := tests/runs/test_turns.py tests/store tests/cli tests/faults tests/test_hosts.py
+CORE_TESTS := tests/loop/test_turns.py tests/store tests/cli tests/faults tests/host/test_hosts.py
 # Between them, these use each library that the core does not.
-LIBRARY_TESTS := tests/test_extension.py tests/prices tests/providers tests/pages/test_markdown.py \
+LIBRARY_TESTS := tests/test_extension.py tests/budgets/prices tests/providers tests/web/pages/test_markdown.py \
 	tests/governance/test_permissions.py \
-	tests/protocols/test_mcp_client.py::test_odd_tools_are_fitted_or_left_out_and_never_break_a_turn \
+	tests/features/mcp/test_mcp_client.py::test_odd_tools_are_fitted_or_left_out_and_never_break_a_turn \
 	$(addprefix tests/features/, attachments/test_uploads.py guardrails/test_detectors.py \
 	retrieval/test_back_ends.py retrieval/test_embedders.py retrieval/test_files.py \
 	telemetry/test_spans.py)

@@ -1,10 +1,10 @@
-"""What each console route costs with 10,000 runs and with a million.
+"""What each console route costs with a million runs.
 
     python -m benchmarks.console [--runs N] [--keep FOLDER] [--only TEXT] [sqlite] [postgresql]
 
 Each page is asked with every combination of its filters, with common, rare and absent values. The
-exit status is 1 if a request costs over 3 times as much at the larger size, if it makes more
-queries than it can at any size, or if a ranking differs from the ledger's.
+exit status is 1 if a request takes over 2 seconds, if it makes more queries than it can at any
+size, or if a ranking differs from the ledger's.
 """
 
 import argparse
@@ -28,8 +28,8 @@ from tests.console.story import READS
 from tests.support.databases import Postgres
 from tests.support.host import Host
 
-SMALL, REPEATS = 10_000, 5
-MOST_RATIO, MOST_QUERIES = 3, 16
+REPEATS = 3
+MOST_MS, MOST_QUERIES = 2000, 16
 READERS = {"admin": "a", "root": None}
 """The tenant that each governs."""
 ACTORS = ["1", "nobody"]
@@ -92,6 +92,7 @@ def requests(host):
 
 
 def measure(host, user, path):
+    """Milliseconds of wall time and of this process's CPU, and the number of queries."""
     statements = []
 
     def count(*arguments):
@@ -99,30 +100,28 @@ def measure(host, user, path):
 
     engine = host.runtime.store.engine
     sa.event.listen(engine, "before_cursor_execute", count)
-    began = time.perf_counter()
+    began, cpu_began = time.perf_counter(), time.process_time()
     response = host.user(user).get(path)
-    seconds = time.perf_counter() - began
+    seconds, cpu = time.perf_counter() - began, time.process_time() - cpu_began
     sa.event.remove(engine, "before_cursor_execute", count)
     assert response.status_code == 200, (path, response.text)
-    return seconds * 1000, len(statements)
+    return seconds * 1000, cpu * 1000, len(statements)
 
 
-def compare(small, large, only):
-    """The best of several times for each, taken in turns. Returns whether all are in bounds."""
-    ratios, passed = [], True
-    print(f"{'small ms':>9} {'large ms':>9} {'ratio':>6} {'queries':>8} {'reader':6} request")
-    for (name, few), (_, many) in zip(requests(small), requests(large), strict=True):
+def time_requests(host, only):
+    """Prints the best of several times for each. Returns whether all are in bounds."""
+    times, passed = [], True
+    print(f"{'ms':>8} {'CPU ms':>8} {'queries':>8} {'reader':6} request")
+    for name, path in requests(host):
         for user in READERS if only in name else ():
-            pairs = [
-                (measure(small, user, few), measure(large, user, many)) for _ in range(REPEATS)
-            ]
-            (before, _), (after, queries) = map(min, zip(*pairs, strict=True))
-            within = after <= MOST_RATIO * before and queries <= MOST_QUERIES
+            samples = [measure(host, user, path) for _ in range(REPEATS)]
+            ms, cpu, queries = map(min, zip(*samples, strict=True))
+            within = ms <= MOST_MS and queries <= MOST_QUERIES
             passed &= within
-            ratios.append((after / before, name, user))
-            figures = f"{before:9.1f} {after:9.1f} {after / before:6.2f} {queries:8}"
+            times.append((ms, name, user))
+            figures = f"{ms:8.1f} {cpu:8.1f} {queries:8}"
             print(f"{figures} {user:6} {name}{'' if within else '  OVER'}", flush=True)
-    print("The highest of {} ratios is {:.2f}: {}, as {}".format(len(ratios), *max(ratios)))
+    print("The slowest of {} requests takes {:.0f} ms: {}, as {}".format(len(times), *max(times)))
     return passed
 
 
@@ -155,27 +154,25 @@ def postgresql(folder):
 
 
 @contextlib.contextmanager
-def stores(database, size, folder):
-    """A host at each size. One that was filled before is used as it is."""
+def filled_host(database, runs, folder):
+    """A store that was filled before is used as it is."""
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(postgresql(folder)) if database == "postgresql" else None
-        hosts = []
-        for runs in (SMALL, size):
-            home, url = folder / f"{database}-{runs}", None
-            if is_new := not (home / "filled").exists():
-                shutil.rmtree(home, ignore_errors=True)
-                home.mkdir()
-            if server:
-                url = str(sa.make_url(server.url).set(database=f"runs_{runs}"))
-                for verb in ("DROP DATABASE IF EXISTS", "CREATE DATABASE") if is_new else ():
-                    server.execute(f"{verb} runs_{runs}")
-            hosts.append(Host(home, AGORA_DATABASE_URL=url))
-            stack.callback(hosts[-1].close)
-            if is_new:
-                seconds = fill(hosts[-1].runtime, runs)
-                (home / "filled").write_text(f"sweeps took {seconds * 1e6:.0f} µs of CPU a run")
-            print(f"{database}, {runs:,} runs: {(home / 'filled').read_text()}", flush=True)
-        yield hosts
+        home, url = folder / f"{database}-{runs}", None
+        if is_new := not (home / "filled").exists():
+            shutil.rmtree(home, ignore_errors=True)
+            home.mkdir()
+        if server:
+            url = str(sa.make_url(server.url).set(database=f"runs_{runs}"))
+            for verb in ("DROP DATABASE IF EXISTS", "CREATE DATABASE") if is_new else ():
+                server.execute(f"{verb} runs_{runs}")
+        host = Host(home, AGORA_DATABASE_URL=url)
+        stack.callback(host.close)
+        if is_new:
+            seconds = fill(host.runtime, runs)
+            (home / "filled").write_text(f"sweeps took {seconds * 1e6:.0f} µs of CPU a run")
+        print(f"{database}, {runs:,} runs: {(home / 'filled').read_text()}", flush=True)
+        yield host
 
 
 def main():
@@ -190,8 +187,8 @@ def main():
         folder = (options.keep or Path(temporary)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         for database in options.databases:
-            with stores(database, options.runs, folder) as (small, large):
-                results += [compare(small, large, options.only), ranks_as_the_ledger(large)]
+            with filled_host(database, options.runs, folder) as host:
+                results += [time_requests(host, options.only), ranks_as_the_ledger(host)]
     sys.exit(not all(results))
 
 

@@ -13,14 +13,13 @@ import sqlalchemy as sa
 
 from flask_agora.budgets.accounts import period_numbers
 from flask_agora.features.rollups import totals
+from flask_agora.features.rollups.totals import Rollups
 from flask_agora.store.tables import metadata
 from flask_agora.store.tables.base import JsonText
 
 DAYS = 90
 SWEPT, TAIL = 4000, 200
 """The newest runs: so many are counted by the real sweep, and then so many by nobody."""
-SKEW = 2
-"""At 1, each actor is as likely as any other to begin a thread."""
 APPROVER = "finance"
 MODELS = {"claude-sonnet-4-6": 3, "claude-haiku-4-5": 1, "claude-opus-4-6": 5}
 TOOLS = ["find_order", "list_orders", "track_parcel", "search_help", "refund"]
@@ -64,7 +63,7 @@ class Seeder:
         return choices[int(self.random.random() * len(choices))]
 
     def _thread(self, number):
-        actor = int(self.size // 20 * self.random.random() ** SKEW)
+        actor = int(self.size // 20 * self.random.random() ** 2)
         tenant = "a" if actor % 2 else f"shop-{actor // 2 % (self.size // 500)}"
         scope = {"tenant": tenant, "owner": str(actor)}
         at = self.start + number * 2 / self.size * (DAYS * 86_400 - 60)
@@ -181,8 +180,7 @@ def _count_in_bulk(connection):
         key = {column.name: column for column in into.primary_key}
         sums = [sa.func.sum(into.c[name]) for name in totals.MEASURES]
         day = into.c.period
-        periods = [totals.in_month(day), sa.literal(totals.ALL_TIME)]
-        for period in periods if "status" in key else [totals.in_week(day), *periods]:
+        for period in totals.in_month(day), sa.literal(totals.ALL_TIME):
             _insert_groups(connection, into, key | {"period": period}, sums, day > 10**7)
         if "status" in key:
             everyone = {"within": sa.literal(totals.EVERY_TENANT)}
@@ -214,7 +212,7 @@ def fill(runtime, size):
     seeder.threads(range(swept, tail), uncounted=True)
     _vacuum(store)
     began = time.process_time()
-    runtime.features["rollups"].sweep()
+    runtime.parts.get(Rollups).sweep()
     seconds = time.process_time() - began
     seeder.threads(range(tail, end), uncounted=True)
     _vacuum(store)

@@ -21,8 +21,8 @@ from flask_agora.messages import encode
 from flask_agora.values import events
 from flask_agora.web.pages.drafts import Drafts
 from flask_agora.web.pages.transcript import Item
-from tests.pages.browsing import Site
 from tests.support.host import Host
+from tests.web.pages.browsing import Site
 
 SHORT, LONG, STEP = 6_400, 64_000, 40
 MOST = 2.5

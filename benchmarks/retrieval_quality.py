@@ -12,6 +12,7 @@ from flask import Flask
 
 from benchmarks.retrieval_questions import QUESTIONS
 from flask_agora import Actor, Agora
+from flask_agora.features.retrieval.plugin import Retrieval
 from flask_agora.features.retrieval.scope import scope_of
 from flask_agora.runtime import get_runtime
 
@@ -36,7 +37,7 @@ def searcher(folder, **settings):
 
 def vector_searcher(app):
     """The product always adds keywords, so this half is asked directly."""
-    index = get_runtime(app).features["retrieval"].index
+    index = get_runtime(app).parts.get(Retrieval).index
     with index.store.read() as connection:
         texts = dict(connection.exec_driver_sql("SELECT id, text FROM agora_passages").all())
     print(f"{len(topics)} documents, {len(texts)} passages")

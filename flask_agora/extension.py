@@ -9,25 +9,26 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from flask import Flask, current_app, has_app_context, has_request_context
 from pydantic import TypeAdapter
-from werkzeug.local import LocalProxy
 
 from flask_agora import cli, console, web
 from flask_agora.app import features
 from flask_agora.app.installation import Installation
 from flask_agora.app.settings import load_settings
-from flask_agora.features.questions import forms
+from flask_agora.compat import unproxied
+from flask_agora.features.attachments.uploads import Uploads
+from flask_agora.features.memory.settings import MemorySettings
+from flask_agora.features.questions.forms import Forms
 from flask_agora.features.retrieval.documents import Documents
-from flask_agora.governance import pauses
-from flask_agora.governance.approvals import decisions
-from flask_agora.host import given_actors
+from flask_agora.features.typed_output.plugin import TypedOutput
+from flask_agora.governance.pauses import Governs, Kind
 from flask_agora.host.agents import Agent
 from flask_agora.host.declarations import Declarations
 from flask_agora.host.decorators import Decorators, refuse_unknown
-from flask_agora.loop import sending, stopping, threads
 from flask_agora.messages import Json
 from flask_agora.runs.follow import RunFollower
+from flask_agora.runs.submission import Submission
 from flask_agora.runs.views import approval_view
-from flask_agora.runtime import Runtime, get_runtime
+from flask_agora.runtime import Parts, Runtime, get_runtime
 from flask_agora.store.host_migrations import hide_tables
 from flask_agora.values.actors import ALL_TENANTS, Actor
 from flask_agora.values.errors import ConfigurationError
@@ -64,7 +65,7 @@ class Agora(Decorators):
         **options: Any,
     ) -> None:
         self._declarations = Declarations(Agent(**options))
-        self.documents = Documents(self._declarations, self._runtime)
+        self.documents = Documents(self._declarations, self._parts)
         self._view_decorators = tuple(decorators)
         self._apps: weakref.WeakSet[Flask] = weakref.WeakSet()
         # Not left to init_app, since a host's Alembic may import its tables and make no app.
@@ -92,7 +93,11 @@ class Agora(Decorators):
         from flask_agora.features.memory.store import Memories
 
         with self._runtime() as runtime:
-            return Memories(runtime, lambda actor: _resolved(runtime, actor))
+            return Memories(
+                runtime.parts.get(MemorySettings),
+                runtime.store,
+                lambda actor: _resolved(runtime, actor),
+            )
 
     def ask(
         self, text: str, *, actor: Actor, output: Any = None, **options: Unpack[SendOptions]
@@ -103,11 +108,13 @@ class Agora(Decorators):
         """
         adapter = None if output is None else TypeAdapter(output)
         with self._working() as runtime:
-            wanted = runtime.features["output"].expect(output, adapter) if adapter else {}
-            sent = _send(runtime, text, actor, options, wanted)
-        view = sending.outcome(runtime, sent)
+            submission = _submission(runtime, text, actor, options)
+            if adapter:
+                runtime.parts.get(TypedOutput).expect(submission, output, adapter)
+            sent = runtime.sender.send(submission)
+        view = runtime.sender.outcome(sent)
         if adapter and view["status"] in ("queued", "running", "waiting"):
-            runtime.features["output"].keep(adapter)
+            runtime.parts.get(TypedOutput).keep(adapter)
         if adapter and "output" in view:
             view["output"] = adapter.validate_json(json.dumps(view["output"]))
         return Result.of(view)
@@ -115,14 +122,14 @@ class Agora(Decorators):
     def stream(self, text: str, *, actor: Actor, **options: Unpack[SendOptions]) -> Iterator[Event]:
         """Like `ask`, but return the run's AG-UI events. The message is sent, or refused, now."""
         with self._runtime() as runtime:
-            sent = _send(runtime, text, actor, options, {})
+            sent = runtime.sender.send(_submission(runtime, text, actor, options))
         return _events(runtime, sent.follower)
 
     def follow(self, id: str, *, actor: Actor) -> Iterator[Event]:
         """The AG-UI events of one of the actor's runs, from its latest start."""
         with self._runtime() as runtime:
-            run = threads.owned_run(runtime, _resolved(runtime, actor), id)
-        return _events(runtime, RunFollower(runtime, run).attach())
+            run = runtime.threads.owned_run(_resolved(runtime, actor), id)
+        return _events(runtime, runtime.followers.of_run(run).attach())
 
     def view(self, view: Callable[..., Any]) -> Callable[..., Any]:
         """Put a view of the host's behind the checks of ours. It is passed the actor first."""
@@ -131,7 +138,7 @@ class Agora(Decorators):
     def upload(self, name: str, data: bytes, *, actor: Actor) -> str:
         """Store a file of this actor's. Returns an id for the ``attachments`` of `ask`."""
         with self._runtime() as runtime:
-            uploads = runtime.features["attachments"].uploads
+            uploads = runtime.parts.get(Uploads)
             actor = _resolved(runtime, actor)
             uploads.admit(actor)
             return str(uploads.add(actor, name, data).id)
@@ -139,11 +146,11 @@ class Agora(Decorators):
     def run(self, id: str, *, actor: Actor) -> Result:
         """One of the actor's runs, as it stands now."""
         with self._runtime() as runtime:
-            return Result.of(threads.run_result(runtime, _resolved(runtime, actor), id))
+            return Result.of(runtime.threads.run_result(_resolved(runtime, actor), id))
 
     def cancel(self, id: str, *, actor: Actor) -> Result:
         with self._working() as runtime:
-            stopping.cancel(runtime, threads.owned_run(runtime, _resolved(runtime, actor), id))
+            runtime.stopper.cancel(runtime.threads.owned_run(_resolved(runtime, actor), id))
         return self.run(id, actor=actor)
 
     def approve(
@@ -166,7 +173,7 @@ class Agora(Decorators):
     def answer(self, id: str, answers: Json | None, *, actor: Actor) -> View:
         """Answer one of the actor's open questions; ``None`` skips it."""
         with self._working() as runtime:
-            return View(forms.answer(runtime, _acting(runtime, actor), id, answers))
+            return View(runtime.parts.get(Forms).answer(_acting(runtime, actor), id, answers))
 
     def pause(
         self,
@@ -179,19 +186,19 @@ class Agora(Decorators):
         """Stop a tool, an agent or, with neither, everything, in one tenant or `ALL_TENANTS`."""
         if tool is not None and agent is not None:
             raise TypeError("Give tool= or agent=, not both.")
-        kind: pauses.Kind = "tool" if tool is not None else "tenant" if agent is None else "agent"
-        within: pauses.Governs = ALL_TENANTS
+        kind: Kind = "tool" if tool is not None else "tenant" if agent is None else "agent"
+        within: Governs = ALL_TENANTS
         if tenant is not ALL_TENANTS:
             within = "" if tenant is None else str(tenant)
         with self._runtime() as runtime:
             name = tool or agent or ""
             return View(
-                pauses.pause(runtime, None, ALL_TENANTS, kind, name, tenant=within, reason=reason)
+                runtime.pauses.pause(None, ALL_TENANTS, kind, name, tenant=within, reason=reason)
             )
 
     def unpause(self, id: str) -> None:
         with self._working() as runtime:
-            pauses.clear(runtime, None, ALL_TENANTS, id)
+            runtime.pauses.clear(None, ALL_TENANTS, id)
 
     def export(
         self, *, actor: Actor | None = None, tenant: object = None, dry_run: bool = False
@@ -200,7 +207,9 @@ class Agora(Decorators):
         from flask_agora.features.data_rights import export, holdings
 
         with self._runtime() as runtime:
-            rows = export.export(runtime, holdings.Subject.of(actor, tenant), dry_run=dry_run)
+            rows = runtime.parts.get(export.Exporter).export(
+                holdings.Subject.of(actor, tenant), dry_run=dry_run
+            )
         if rows is None:
             warnings.warn(holdings.NOTHING_STORED, stacklevel=2)
         return rows or iter(())
@@ -218,7 +227,7 @@ class Agora(Decorators):
 
         subject = holdings.Subject.of(actor, tenant)
         with self._working() as runtime:
-            report = erasure.erase(runtime, subject, stop=stop, dry_run=dry_run)
+            report = runtime.parts.get(erasure.Eraser).erase(subject, stop=stop, dry_run=dry_run)
         if not report.matched:
             warnings.warn(holdings.NOTHING_STORED, stacklevel=2)
         return report
@@ -238,19 +247,19 @@ class Agora(Decorators):
         if actor is not None or tenant is not ALL_TENANTS:
             subject = holdings.Subject.of(actor, None if tenant is ALL_TENANTS else tenant)
         with self._runtime() as runtime:
-            subject = subject and holdings.meant_by(runtime, subject)[0]
-            return retention.prune(runtime, subject, days, dry_run=dry_run)
+            subject = subject and holdings.meant_by(runtime.given_actors, subject)[0]
+            return runtime.parts.get(retention.Pruner).prune(subject, days, dry_run=dry_run)
 
     def _decide(self, id: str, actor: Actor, **decision: Any) -> View:
         with self._working() as runtime:
-            decisions.decide(runtime, _acting(runtime, actor), id, via="python", **decision)
+            runtime.decisions.decide(_acting(runtime, actor), id, via="python", **decision)
         with self._runtime():
-            return View(approval_view(decisions.visible(runtime, _resolved(runtime, actor), id)))
+            return View(approval_view(runtime.deciders.visible(_resolved(runtime, actor), id)))
 
     @contextmanager
     def _runtime(self) -> Iterator[Runtime]:
         """The runtime of the current app, or else of the only one, inside an app context."""
-        if has_app_context() and current_app._get_current_object() in self._apps:  # type: ignore[attr-defined]
+        if has_app_context() and unproxied(current_app) in self._apps:
             yield get_runtime()
             return
         apps = list(self._apps)
@@ -263,6 +272,11 @@ class Agora(Decorators):
             yield get_runtime()
 
     @contextmanager
+    def _parts(self) -> Iterator[Parts]:
+        with self._runtime() as runtime:
+            yield runtime.parts
+
+    @contextmanager
     def _working(self) -> Iterator[Runtime]:
         """A script or a job may exit at once, so there the work is finished before returning."""
         with self._runtime() as runtime:
@@ -271,14 +285,9 @@ class Agora(Decorators):
             runtime.hub.flush()
 
 
-def _send(
-    runtime: Runtime, text: str, actor: Actor, options: SendOptions, input: Json
-) -> sending.Sent:
+def _submission(runtime: Runtime, text: str, actor: Actor, options: SendOptions) -> Submission:
     refuse_unknown(options, SendOptions)
-    submission = sending.Submission(
-        actor=_acting(runtime, actor), text=text, input=input, **options
-    )
-    return sending.send(runtime, submission)
+    return Submission(actor=_acting(runtime, actor), text=text, **options)
 
 
 def _events(runtime: Runtime, follower: RunFollower) -> Iterator[Event]:
@@ -295,16 +304,15 @@ def _events(runtime: Runtime, follower: RunFollower) -> Iterator[Event]:
 
 
 def _acting(runtime: Runtime, actor: Any) -> Actor:
-    return given_actors.resolve(runtime, _plain(actor), acting=True)
+    return runtime.given_actors.resolve(_plain(actor), acting=True)
 
 
 def _resolved(runtime: Runtime, actor: Any) -> Actor:
-    return given_actors.resolve(runtime, _plain(actor))
+    return runtime.given_actors.resolve(_plain(actor))
 
 
 def _plain(actor: Any) -> Actor:
-    """``current_actor`` is a proxy, which means nothing on another thread."""
-    actor = actor._get_current_object() if isinstance(actor, LocalProxy) else actor
+    actor = unproxied(actor)
     if not isinstance(actor, Actor):
         raise TypeError(f"actor must be an Actor, such as Actor(user.id), not {actor!r}.")
     return actor

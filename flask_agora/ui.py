@@ -19,6 +19,21 @@ from pydantic.json_schema import SkipJsonSchema
 
 from flask_agora.host.json_values import text_of
 
+__all__ = [
+    "Callout",
+    "Card",
+    "Chart",
+    "Code",
+    "Component",
+    "Container",
+    "Figures",
+    "Sources",
+    "Stack",
+    "Steps",
+    "Table",
+    "Text",
+]
+
 
 class _Props(BaseModel):
     model_config = ConfigDict(

@@ -9,7 +9,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from pkgutil import resolve_name
 from typing import Any
 
 import rq
@@ -18,7 +17,7 @@ from flask import Flask, current_app, has_app_context
 from flask.cli import ScriptInfo, load_dotenv
 from redis import RedisError
 
-from flask_agora.app import features
+from flask_agora.compat import unproxied
 from flask_agora.messages import Json
 from flask_agora.runtime import Runtime, get_runtime
 from flask_agora.store import migrate
@@ -40,18 +39,19 @@ def _find_app() -> Flask:
 
 def _app() -> Flask:
     if has_app_context():
-        return current_app._get_current_object()  # type: ignore[attr-defined,no-any-return]
+        return unproxied(current_app)
     return _find_app()
 
 
 def perform(job: str, *ids: str) -> None:
+    """``job`` is the name of a `Job`."""
     if "RQ_JOB_ID" in os.environ and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         # systemd sends TERM to this process as well as to its worker, which waits for the job.
         signal.signal(signal.SIGTERM, lambda *_: None)
     runtime = get_runtime(_app())
     try:
         with runtime.tasks.settled():
-            resolve_name(job)(runtime, *ids)
+            runtime.jobs.run(job, *ids)
     finally:
         # RQ ends the process with os._exit, which would cut an action off and skip the draining.
         runtime.tasks.actions.wait(_LATE_ACTION_SECONDS)
@@ -91,7 +91,7 @@ def inspection(app: Flask) -> Iterator[Runtime]:
             store = Store(sa.URL.create("sqlite", database=os.path.join(folder, "empty.db")))
             stack.callback(store.engine.dispose)
             migrate.upgrade(store)
-        yield Runtime(app, installation.settings, installation.declarations, store)
+        yield installation.build(store)
 
 
 def _is_current(store: Store) -> bool:
@@ -135,10 +135,9 @@ class Worker(rq.Worker):
 @functools.cache
 def _preload(app: Flask) -> None:
     with inspection(app) as runtime, app.app_context():
-        features.install(runtime)
-        runtime.declarations.check(features.tool_names(runtime))
+        app.extensions["agora"].equip(runtime)
         for provider in runtime.catalog.configured():
-            runtime.warm(provider)
+            runtime.prices.warm(provider)
 
 
 def work(redis_url: str, queues: list[str], *, burst: bool) -> bool:

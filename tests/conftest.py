@@ -3,7 +3,7 @@ import pytest
 from tests.support.host import Host
 from tests.support.model_server import ModelServer
 
-pytest_plugins = ["tests.support.services"]
+pytest_plugins = ["tests.support.services", "tests.support.peers"]
 
 
 @pytest.fixture(autouse=True)

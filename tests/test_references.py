@@ -14,6 +14,8 @@ from pydantic_core import PydanticUndefined
 
 import flask_agora
 from flask_agora import Actor, Agora, cli, console, providers, signals, testing, ui, web
+from flask_agora.app import features
+from flask_agora.app.settings import AllSettings
 from flask_agora.features.attachments import intake
 from flask_agora.features.genui import catalog
 from flask_agora.features.mcp import protocol
@@ -21,7 +23,6 @@ from flask_agora.features.skills import folders
 from flask_agora.governance.permissions import Permissions
 from flask_agora.host import questions
 from flask_agora.host.agents import Agent
-from flask_agora.host.settings import Settings
 from flask_agora.loop import driver
 from flask_agora.providers import DEFAULT_MODEL
 from flask_agora.testing import ScriptedModel, call, use_model
@@ -50,7 +51,7 @@ def constants(node):
 # Configuration
 
 UNITS = {"": 1, "MiB": 2**20, "day": 86400, "days": 86400}
-KEYS = {f"AGORA_{name.upper()}": field for name, field in Settings.model_fields.items()}
+KEYS = {f"AGORA_{name.upper()}": field for name, field in AllSettings.model_fields.items()}
 [LIMITS] = tables("configuration.md", "Limit")
 SETTING_ROWS = [row for table in tables("configuration.md", "Key") for row in table]
 
@@ -152,7 +153,7 @@ FIXED_LIMITS = {
 def test_the_table_of_limits_gives_the_real_numbers():
     assert {row[0] for row in LIMITS if row[2] == "fixed"} == set(FIXED_LIMITS)
     for limit, default, setting, _ in LIMITS:
-        value = FIXED_LIMITS.get(limit) or default_of(field_at(Settings, path_of(setting)))
+        value = FIXED_LIMITS.get(limit) or default_of(field_at(AllSettings, path_of(setting)))
         assert says(default, value), (limit, value)
 
 
@@ -172,7 +173,7 @@ def test_the_table_of_limits_has_the_status_and_code_of_every_limit():
 
 # Routes
 
-ROUTES = {(route.method, route.rule) for route in (*web.ROUTES, *console.ROUTES)}
+ROUTES = {(route.method, route.rule) for route in (*web.ROUTES, *console.ROUTES, *features.ROUTES)}
 ROUTES.add(("GET", "/openapi.json"))  # It is made from the others, so it is not among them.
 
 
@@ -299,7 +300,9 @@ def test_the_options_of_an_agent_and_the_fields_of_an_actor_are_documented():
 
 
 def test_the_commands_page_lists_every_command_and_no_other():
-    assert {name.split()[0] for name in column("cli.md", "Command")} == set(cli.COMMANDS)
+    assert {name.split()[0] for name in column("cli.md", "Command")} == set(
+        cli.Commands(features.COMMANDS).list_commands(None)
+    )
 
 
 def test_the_manual_lists_every_signal_and_no_other():

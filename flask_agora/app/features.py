@@ -36,20 +36,3 @@ COMMANDS = {
     for feature in FEATURES
     for name, path in feature.commands.items()
 }
-
-
-def install(runtime: Any) -> None:
-    for feature in FEATURES:
-        for path, is_on in feature.plugins.items():
-            name = str(feature.package).rpartition(".")[2]
-            name = {"direct_calls:DirectCalls": "direct_calls", "plugin:TypedOutput": "output"}.get(
-                path, name
-            )
-            if name not in runtime.features and is_on(runtime.settings, runtime.declarations):
-                runtime.features[name] = resolve_name(f"{feature.package}.{path}")(runtime)
-    runtime.load_hooks()
-
-
-def tool_names(runtime: Any) -> frozenset[str]:
-    features = runtime.features.values()
-    return frozenset(name for feature in features for name in getattr(feature, "tool_names", ()))

@@ -7,11 +7,11 @@ import threading
 import weakref
 
 import sqlalchemy as sa
-from flask import Flask, g, request, session
+from flask import Flask, request
 
-from flask_agora.app import features, warming
+from flask_agora.app import building, warming
 from flask_agora.app.late_settings import LateSettings
-from flask_agora.governance import gate
+from flask_agora.compat import forget_another_clients_user
 from flask_agora.host import writes
 from flask_agora.host.declarations import Declarations
 from flask_agora.host.settings import Settings
@@ -31,13 +31,6 @@ def _close_all() -> None:
     # On TERM and HUP gunicorn leaves through here, and would drop our greenlets unfinished.
     for runtime in list(_runtimes):
         runtime.close()
-
-
-def _forget_another_clients_user() -> None:
-    """Flask-Login keeps its user in ``g``, which clients share if a test holds an app context."""
-    signed_in = session.get("_user_id")
-    if signed_in is not None and "_login_user" in g and g._login_user.get_id() != signed_in:
-        del g._login_user
 
 
 class Installation:
@@ -60,7 +53,7 @@ class Installation:
         # A lock made before a fork, or before gevent has patched, would be the wrong kind.
         with self._locks.setdefault(wanted[0], threading.RLock()):
             if self._runtime is None or self._runtime.pid != wanted[0]:
-                self._runtime = self._build()
+                self._runtime = self._build_migrated()
             if self._ready != wanted:
                 self._load(self._runtime, wanted)
             return self._runtime
@@ -74,7 +67,7 @@ class Installation:
         """From its first request on, a web process sweeps. That request does not wait for it."""
         writes.watch(self.app)
         if self.app.testing and request.blueprint == "agora":
-            _forget_another_clients_user()
+            forget_another_clients_user()
         if self._serving != os.getpid() and not self.settings.is_eager(self.app):
             self._serving = os.getpid()
             try:
@@ -89,24 +82,25 @@ class Installation:
         except Exception:
             self._serving = None
             raise
-        runtime.sweeper.wake()
+        runtime.sweeper.ticker.wake()
         warming.import_sdks(self.settings, self.declarations)
 
-    def _build(self) -> Runtime:
+    def _build_migrated(self) -> Runtime:
         store = self.open_store()
         try:
             migrate.ensure_current(store, migrate=self.settings.auto_migrate)
         except BaseException:
             store.engine.dispose()
             raise
-        return Runtime(self.app, self.settings, self.declarations, store)
+        return self.build(store)
+
+    def build(self, store: Store) -> Runtime:
+        return building.build(self.app, self.settings, self.declarations, store)
 
     def equip(self, runtime: Runtime) -> None:
         """Install the features that are on, and raise for a declaration that names nothing."""
         self.late_settings.refuse_guards()
-        features.install(runtime)
-        self.declarations.check(features.tool_names(runtime))
-        gate.check_declarations(runtime, features.tool_names(runtime))
+        building.equip(runtime)
 
     def _load(self, runtime: Runtime, wanted: tuple[int, int]) -> None:
         self.equip(runtime)
@@ -114,7 +108,7 @@ class Installation:
         self._ready = wanted
         if runtime not in _runtimes:
             try:
-                for hook in runtime.hooks["start"]:
+                for hook in runtime.hooks.start:
                     with self.app.app_context():
                         hook(self.app)
             except BaseException:

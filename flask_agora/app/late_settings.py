@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from flask_agora.app.settings import PREFIX
+from flask_agora.host.settings import PREFIX
 from flask_agora.values.errors import ConfigurationError
 
 _GUARDS = ("GUARDRAILS", "PERMISSIONS", "DEFAULT_ROLES", "EMPTY_ROLES", "QUOTA", "RATE_LIMIT")

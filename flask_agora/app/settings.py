@@ -10,11 +10,9 @@ from pydantic_core import ErrorDetails
 from flask_agora.app.features import FEATURES
 from flask_agora.console.settings import ConsoleSettings
 from flask_agora.governance.settings import PermissionSettings
-from flask_agora.host.settings import Settings
+from flask_agora.host.settings import PREFIX, Settings
 from flask_agora.values.errors import ConfigurationError
 from flask_agora.web.settings import ProtocolSettings
-
-PREFIX = "AGORA_"
 
 _SECTIONS: tuple[Any, ...] = (
     Settings,

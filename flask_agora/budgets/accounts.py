@@ -1,22 +1,15 @@
-"""The running totals of an actor, of a tenant and of all anonymous visitors, and their limits."""
-
-from __future__ import annotations
+"""The running totals of an actor, of a tenant and of all anonymous visitors."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from flask_agora.host.settings.budgets import Budget
 from flask_agora.messages import Json
 from flask_agora.store.database import insert_missing
 from flask_agora.store.tables.budgets import budgets
 from flask_agora.values.actors import ANONYMOUS_PREFIX, Scope
-from flask_agora.values.cost import to_pico
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 PERIODS = ("day", "month")
 UNITS = ("tokens", "cost")
@@ -33,14 +26,6 @@ class Account(NamedTuple):
     @property
     def key(self) -> Json:
         return {"k": self.kind, "t": self.tenant, "o": self.owner}
-
-
-class Limit(NamedTuple):
-    kind: str
-    period: str
-    unit: str
-    most: int
-    used: int
 
 
 def of(scope: Scope) -> list[Account]:
@@ -70,37 +55,6 @@ def resets_at(period: str, moment: float) -> float:
 def used(row: Row | None, period: str, unit: str, now: Mapping[str, int]) -> int:
     """A row may be one period ahead, if another machine's clock reached midnight first."""
     return int(row[f"{period}_{unit}"]) if row and 0 <= row[period] - now[period] <= 1 else 0
-
-
-def amounts(budget: Budget) -> dict[str, int | None]:
-    """A budget's limits, by the name of the column that each applies to."""
-    found: dict[str, int | None] = {}
-    for period in PERIODS:
-        window = getattr(budget, period)
-        if window.tokens is not None or "tokens" in window.model_fields_set:
-            found[f"{period}_tokens"] = window.tokens
-        if "usd" in window.model_fields_set:
-            found[f"{period}_cost"] = None if window.usd is None else to_pico(window.usd)
-    return found
-
-
-def may_be_limited(runtime: Runtime, account: Account) -> bool:
-    budget = getattr(runtime.settings.quota, account.kind)
-    configured = budget.model_fields_set or account.kind == "anonymous"
-    return bool(configured) or "quota_loader" in runtime.declarations.callback
-
-
-def limits(runtime: Runtime, kind: str, row: Row | None, now: Mapping[str, int]) -> list[Limit]:
-    """The month comes first: of two spent budgets, it is the one to wait for."""
-    most = amounts(getattr(runtime.settings.quota, kind))
-    if row and row["limits"] and "quota_loader" in runtime.declarations.callback:
-        most |= row["limits"]
-    return [
-        Limit(kind, period, unit, amount, used(row, period, unit, now))
-        for period in reversed(PERIODS)
-        for unit in UNITS
-        if (amount := most.get(f"{period}_{unit}")) is not None
-    ]
 
 
 _b = budgets.c
@@ -143,9 +97,9 @@ def read(connection: sa.Connection, account: Account) -> Row | None:
     return connection.execute(_READ, account.key).mappings().first()
 
 
-def lock(runtime: Runtime, connection: sa.Connection, account: Account) -> Row:
+def lock(connection: sa.Connection, account: Account) -> Row:
     while (row := connection.execute(_LOCK, account.key).mappings().first()) is None:
-        _open(runtime, connection, account)
+        _open(connection, account)
     return row
 
 
@@ -159,12 +113,12 @@ def hold(connection: sa.Connection, account: Account, tokens: int, cost: int) ->
     connection.execute(_HOLD, account.key | {"hold_tokens": tokens, "hold_cost": cost})
 
 
-def spend(runtime: Runtime, connection: sa.Connection, account: Account, change: Json) -> None:
+def spend(connection: sa.Connection, account: Account, change: Json) -> None:
     """``change`` has ``tokens``, ``cost``, their ``hold_…``, ``this_day`` and ``this_month``."""
     while not connection.execute(_SPEND, account.key | change).rowcount:
-        _open(runtime, connection, account)
+        _open(connection, account)
 
 
-def _open(runtime: Runtime, connection: sa.Connection, account: Account) -> None:
+def _open(connection: sa.Connection, account: Account) -> None:
     totals = {column.name: 0 for column in budgets.c if isinstance(column.type, sa.Integer)}
     connection.execute(insert_missing(connection, budgets), totals | account._asdict())

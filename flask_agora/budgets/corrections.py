@@ -1,12 +1,11 @@
 """Puts right what a wrong or missing price recorded, by adding to the ledger."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -14,15 +13,15 @@ from flask_agora.budgets import accounts
 from flask_agora.budgets.accounts import Account
 from flask_agora.budgets.prices.lookup import unpriced
 from flask_agora.budgets.prices.rates import Price
+from flask_agora.budgets.pricing import Pricing
 from flask_agora.governance import audit
+from flask_agora.host.settings import Settings
 from flask_agora.messages import Json, new_id
+from flask_agora.store.database import Store
 from flask_agora.store.tables.budgets import ledger
 from flask_agora.values.actors import ALL_TENANTS, Actor
 from flask_agora.values.cost import Usage, to_pico, to_usd
 from flask_agora.values.errors import Refusal
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 _BATCH = 500
 _PAUSE_SECONDS = 0.005
@@ -43,36 +42,60 @@ class Corrected(NamedTuple):
     """Negative if too much had been charged."""
 
 
-def correct(runtime: Runtime, model: str, *, since: float, by: Actor | None = None) -> Corrected:
-    """Bring a model's calls from ``since`` on to its current price. Safe to repeat.
+@dataclass
+class Corrections:
+    settings: Settings
+    store: Store
+    prices: Pricing
 
-    A cost that the provider reported stands, and so does that of a lost call.
-    """
-    model = model.removeprefix("openai:")
-    runtime.prices.refresh()
-    price = runtime.prices.find(model)
-    if price is None:
-        raise Refusal(422, "invalid_price", unpriced(model))
-    estimated = _c.cost_source.is_(None) | (_c.cost_source != "provider")
-    calls = sa.select(_c.id).order_by(_c.id).limit(_BATCH)
-    calls = calls.where(_c.model == model, _c.created_at >= since, _c.corrects.is_(None))
-    calls = calls.where(estimated, _c.outcome != "lost")
-    count, total, last = 0, 0, ""
-    while True:
-        # The search may pass over many rows, so it is kept out of the write.
-        with runtime.store.read() as connection:
-            ids = connection.scalars(calls.where(_c.id > last)).all()
-        if not ids:
-            return Corrected(count, to_usd(total))
-        with runtime.store.write() as connection:
-            entries = _differences(connection, ids, price)
-            if entries:
-                connection.execute(ledger.insert(), entries)
-                _adjust_budgets(runtime, connection, entries)
-                _log(connection, model, entries, by)
-        count, last = count + len(entries), ids[-1]
-        total += sum(entry["cost"] for entry in entries)
-        time.sleep(_PAUSE_SECONDS)
+    def correct(self, model: str, *, since: float, by: Actor | None = None) -> Corrected:
+        """Bring a model's calls from ``since`` on to its current price. Safe to repeat.
+
+        A cost that the provider reported stands, and so does that of a lost call.
+        """
+        model = model.removeprefix("openai:")
+        self.prices.refresh()
+        price = self.prices.find(model)
+        if price is None:
+            raise Refusal(422, "invalid_price", unpriced(model))
+        estimated = _c.cost_source.is_(None) | (_c.cost_source != "provider")
+        calls = sa.select(_c.id).order_by(_c.id).limit(_BATCH)
+        calls = calls.where(_c.model == model, _c.created_at >= since, _c.corrects.is_(None))
+        calls = calls.where(estimated, _c.outcome != "lost")
+        count, total, last = 0, 0, ""
+        while True:
+            # The search may pass over many rows, so it is kept out of the write.
+            with self.store.read() as connection:
+                ids = connection.scalars(calls.where(_c.id > last)).all()
+            if not ids:
+                return Corrected(count, to_usd(total))
+            with self.store.write() as connection:
+                entries = _differences(connection, ids, price)
+                if entries:
+                    connection.execute(ledger.insert(), entries)
+                    self._adjust_budgets(connection, entries)
+                    _log(connection, model, entries, by)
+            count, last = count + len(entries), ids[-1]
+            total += sum(entry["cost"] for entry in entries)
+            time.sleep(_PAUSE_SECONDS)
+
+    def _adjust_budgets(self, connection: sa.Connection, entries: list[Json]) -> None:
+        if self.settings.quota.reported_cost_only:
+            return
+        changes: dict[Account, Counter[tuple[str, int]]] = {}
+        for entry in entries:
+            for account in accounts.of({"tenant": entry["tenant"], "owner": entry["owner"]}):
+                for period in accounts.period_numbers(entry["created_at"]).items():
+                    changes.setdefault(account, Counter())[period] += entry["cost"]
+        for account in sorted(changes, key=lambda account: (account.kind != "actor", account)):
+            row = accounts.lock(connection, account)
+            totals = {
+                f"{period}_cost": max(
+                    row[f"{period}_cost"] + changes[account][period, row[period]], 0
+                )
+                for period in accounts.PERIODS
+            }
+            accounts.write(connection, account, **totals)
 
 
 def _differences(connection: sa.Connection, ids: Sequence[str], price: Price) -> list[Json]:
@@ -114,20 +137,3 @@ def _log(connection: sa.Connection, model: str, entries: list[Json], by: Actor |
     audit.record(
         connection, "price.corrected", tenant=ALL_TENANTS, actor=by, subject=model, facts=facts
     )
-
-
-def _adjust_budgets(runtime: Runtime, connection: sa.Connection, entries: list[Json]) -> None:
-    if runtime.settings.quota.reported_cost_only:
-        return
-    changes: dict[Account, Counter[tuple[str, int]]] = {}
-    for entry in entries:
-        for account in accounts.of({"tenant": entry["tenant"], "owner": entry["owner"]}):
-            for period in accounts.period_numbers(entry["created_at"]).items():
-                changes.setdefault(account, Counter())[period] += entry["cost"]
-    for account in sorted(changes, key=lambda account: (account.kind != "actor", account)):
-        row = accounts.lock(runtime, connection, account)
-        totals = {
-            f"{period}_cost": max(row[f"{period}_cost"] + changes[account][period, row[period]], 0)
-            for period in accounts.PERIODS
-        }
-        accounts.write(connection, account, **totals)

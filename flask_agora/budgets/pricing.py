@@ -1,24 +1,22 @@
 """The prices that an operator or a sync has stored, on top of the configured and listed ones."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 
 from flask_agora.budgets.prices import Prices, models_dev
 from flask_agora.budgets.prices.rates import CONSOLE, SYNCED, Price, doubt, parse_rates
 from flask_agora.governance import audit
-from flask_agora.store.database import insert_missing
+from flask_agora.host.settings import Settings
+from flask_agora.providers.base import Provider
+from flask_agora.providers.catalog import ModelCatalog
+from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.tables.budgets import prices
 from flask_agora.values.actors import ALL_TENANTS, Actor, scope_text
 from flask_agora.values.errors import Refusal
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 _STALE_SECONDS = 30
 """Longer than the time between sweeps, which refresh them, so a turn seldom has to."""
@@ -27,10 +25,10 @@ _STALE_SECONDS = 30
 class Pricing(Prices):
     """Stored prices are kept in memory, so that pricing a call takes no query."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        configured = {model: price.model_dump() for model, price in runtime.settings.prices.items()}
+    def __init__(self, settings: Settings, store: Store, catalog: ModelCatalog) -> None:
+        configured = {model: price.model_dump() for model, price in settings.prices.items()}
         super().__init__(configured, self.stored)
-        self._runtime = runtime
+        self._store, self._catalog = store, catalog
         self._rows: Mapping[str, Price] = {}
         self.refresh()
 
@@ -38,7 +36,7 @@ class Pricing(Prices):
         return self._rows
 
     def refresh(self) -> None:
-        with self._runtime.store.read() as connection:
+        with self._store.read() as connection:
             rows = {row.model: _price(row) for row in connection.execute(prices.select())}
         if rows != self._rows:
             self._rows = rows
@@ -50,9 +48,15 @@ class Pricing(Prices):
             self.refresh()
         self.find(model)
 
+    def warm(self, provider: Provider) -> None:
+        """Load a provider's SDK, its client and its price."""
+        if warm := getattr(provider, "warm", None):
+            warm()
+        self.prepare(provider.model)
+
     def models(self) -> list[str]:
         """Each model that the app is set up to use, or has a price of its own for."""
-        used = [provider.model for provider in self._runtime.catalog.configured()]
+        used = [provider.model for provider in self._catalog.configured()]
         return list(dict.fromkeys([*used, *self._configured, *self._rows]))
 
     def set(self, model: str, rates: Mapping[str, Any], *, by: Actor | None = None) -> str | None:
@@ -85,7 +89,7 @@ class Pricing(Prices):
 
     def _replace(self, model: str, price: Price | None, by: Actor | None) -> bool:
         """Returns whether anything changed."""
-        store, this = self._runtime.store, prices.c.model == model
+        store, this = self._store, prices.c.model == model
         with store.write() as connection:
             row = connection.execute(prices.select().where(this).with_for_update()).first()
             before = _price(row) if row else None

@@ -21,11 +21,11 @@ _BUSY_THREADS = sa.select(runs.c.root_thread_id).where(
 
 def admit(tx: Transaction, run: Run) -> None:
     """In the transaction that accepts a send, so that a refused one is not counted."""
-    limit = tx.runtime.settings.rate_limit
+    limit = tx.settings.rate_limit
     if not (limit.sends_per_minute or limit.concurrent_runs):
         return
     account = accounts.of(run.scope)[0]
-    row = accounts.lock(tx.runtime, tx.connection, account)
+    row = accounts.lock(tx.connection, account)
     if most := limit.concurrent_runs:
         busy = set(tx.connection.scalars(_BUSY_THREADS, run.scope))
         if len(busy) >= most and run.root_thread_id not in busy:

@@ -9,13 +9,12 @@ from flask.cli import with_appcontext
 from sqlalchemy.exc import DataError
 
 from flask_agora.cli import cause
-from flask_agora.features.questions import forms
-from flask_agora.governance.approvals import decisions, revisions
+from flask_agora.features.questions.forms import Forms
 from flask_agora.host.given_actors import loader_context
 from flask_agora.host.identity import Identity
-from flask_agora.loop import sending, stopping, threads
 from flask_agora.messages import Json
 from flask_agora.runs.follow import RunFollower
+from flask_agora.runs.submission import Submission
 from flask_agora.runs.views import approval_view
 from flask_agora.runtime import Runtime, get_runtime
 from flask_agora.values.actors import Actor
@@ -70,7 +69,7 @@ class Conversation:
 
     def sign_in(self) -> tuple[Actor, Identity]:
         # In a context of its own, so that no connection is held while the person types.
-        with self.runtime.app.app_context(), loader_context(self.runtime):
+        with self.runtime.app.app_context(), loader_context(self.runtime.app):
             try:
                 found = self.runtime.identities.of_user(self.user_id, self.tenant)
             except (ValueError, DataError) as error:
@@ -99,7 +98,7 @@ class Conversation:
     def _run(self, text: str) -> ResultView:
         runtime = self.runtime
         actor, identity = self.sign_in()
-        submission = sending.Submission(
+        submission = Submission(
             actor=actor, identity=identity, text=text, thread_id=self.thread_id, agent=self.agent
         )
         sent = None
@@ -107,28 +106,28 @@ class Conversation:
             # A proposal that is approved here may be executed here, after its run has ended.
             with runtime.tasks.settled():
                 with runtime.app.app_context():
-                    sent = sending.send(runtime, submission)
+                    sent = runtime.sender.send(submission)
                 self.thread_id = sent.run.thread_id
                 _print_answer(sent.follower)
                 while run := self._decide(actor, sent.run.id):
-                    _print_answer(RunFollower(runtime, run).attach())
+                    _print_answer(runtime.followers.of_run(run).attach())
         except KeyboardInterrupt:
             if sent is None:
                 raise
             click.echo()
-            stopping.cancel(runtime, sent.run)
-        return threads.run_result(runtime, actor, sent.run.id)
+            runtime.stopper.cancel(sent.run)
+        return runtime.threads.run_result(actor, sent.run.id)
 
     def _decide(self, actor: Actor, run_id: str) -> Run | None:
         """Put questions and new approvals to the user. Returns the run if it then goes on."""
-        before = threads.owned_run(self.runtime, actor, run_id)
-        view = threads.run_result(self.runtime, actor, run_id)
+        before = self.runtime.threads.owned_run(actor, run_id)
+        view = self.runtime.threads.run_result(actor, run_id)
         for form in view["questions"]:
             self._fill_in(actor, form)
         for approval in view["approvals"]:
             if approval["status"] == "pending" and _card_of(approval) not in self.offered:
                 self._offer(actor, approval["id"])
-        after = threads.owned_run(self.runtime, actor, run_id)
+        after = self.runtime.threads.owned_run(actor, run_id)
         return after if after.segment > before.segment else None
 
     def _fill_in(self, actor: Actor, form: FormView) -> None:
@@ -137,7 +136,7 @@ class Conversation:
         while (answers := _answers(form["questions"])) is not None:
             try:
                 with self.runtime.app.app_context():
-                    forms.answer(self.runtime, actor, form["id"], answers)
+                    self.runtime.parts.get(Forms).answer(actor, form["id"], answers)
                 return
             except Refusal as refusal:
                 if refusal.code != "invalid_answer":
@@ -147,8 +146,8 @@ class Conversation:
     def _offer(self, actor: Actor, id: str) -> None:
         runtime = self.runtime
         with runtime.app.app_context():
-            found = revisions.current(runtime, decisions.visible(runtime, actor, id))
-            may_decide = decisions.may_decide(runtime, actor, found)
+            found = runtime.revisions.current(runtime.deciders.visible(actor, id))
+            may_decide = runtime.deciders.may_decide(actor, found)
         self.offered.add(_card_of(approval_view(found)))
         facts = [found.arguments, *filter(None, map(found.details.get, ("preview", "notes")))]
         what = " ".join([found.tool, *(json.dumps(each, ensure_ascii=False) for each in facts)])
@@ -161,8 +160,8 @@ class Conversation:
             return
         try:
             with runtime.app.app_context():
-                decisions.decide(
-                    runtime, actor, id, approve=answer[0] == "y", revision=found.revision, via="cli"
+                runtime.decisions.decide(
+                    actor, id, approve=answer[0] == "y", revision=found.revision, via="cli"
                 )
         except Refusal as refusal:
             if refusal.code != "changed":

@@ -10,6 +10,7 @@ from flask.cli import with_appcontext
 
 from flask_agora.cli import cause, check_app, check_features, check_gunicorn, check_services
 from flask_agora.cli.findings import Finding, fail
+from flask_agora.compat import unproxied
 from flask_agora.runtime import Runtime
 from flask_agora.values.errors import AgoraError
 from flask_agora.worker import inspection
@@ -50,7 +51,7 @@ def check(gunicorn: str | None, wait: float, strict: bool) -> None:
         "gunicorn": functools.partial(check_gunicorn.server, options=gunicorn),
     }
     levels: Counter[str] = Counter()
-    with inspection(current_app._get_current_object()) as runtime:  # type: ignore[attr-defined]
+    with inspection(unproxied(current_app)) as runtime:
         for topic, function in checks.items():
             for finding in _findings(function, runtime):
                 levels[finding.level] += 1

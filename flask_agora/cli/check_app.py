@@ -7,11 +7,10 @@ from typing import Any
 from flask import Flask
 from flask.sessions import SecureCookieSessionInterface
 
-from flask_agora.app.settings import PREFIX
 from flask_agora.budgets.prices.lookup import unpriced
 from flask_agora.cli.findings import Finding, fail, ok, warn
 from flask_agora.host.functions import name_of
-from flask_agora.host.settings import Settings
+from flask_agora.host.settings import PREFIX, Settings
 from flask_agora.host.tools import REQUESTER
 from flask_agora.providers import AnthropicProvider
 from flask_agora.providers.base import ProviderError
@@ -21,7 +20,7 @@ from flask_agora.web import ASSETS
 
 def app(runtime: Runtime) -> Iterator[Finding]:
     yield ok(f"{runtime.app.name} serves the agent at {runtime.settings.url_prefix}/.")
-    if runtime.eager:
+    if runtime.jobs.eager:
         yield warn(
             "Eager mode is on: answers do not stream, and nothing is recovered after a crash.",
             "Outside tests, unset TESTING and AGORA_EAGER.",

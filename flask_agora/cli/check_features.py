@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from flask_agora.cli.findings import Finding, fail, ok, warn
+from flask_agora.features.skills.plugin import Skills
 from flask_agora.runtime import Runtime
 from flask_agora.values.actors import Actor
 
@@ -17,7 +18,7 @@ def settings(runtime: Runtime) -> Iterator[Finding]:
 
 def skills(runtime: Runtime) -> Iterator[Finding]:
     """It follows the check of the tools, which installs the features."""
-    if (feature := runtime.features.get("skills")) is None:
+    if (feature := runtime.plugin(Skills)) is None:
         return
     problems = feature.problems(Actor("0"))
     yield from map(fail, problems)

@@ -8,10 +8,12 @@ from redis import RedisError
 
 from flask_agora.cli import cause
 from flask_agora.cli.findings import Finding, fail, ok, warn
+from flask_agora.compat import pre_pings
 from flask_agora.messages import Json
 from flask_agora.runtime import Runtime
 from flask_agora.store import migrate, rows
 from flask_agora.store.database import UNAVAILABLE, Store
+from flask_agora.store.tables.core import outbox
 from flask_agora.worker import describe, probe
 
 _CLOCKS = {
@@ -70,11 +72,12 @@ def _backlog(runtime: Runtime) -> Iterator[Finding]:
     count = sa.select(sa.func.count())
     with runtime.store.read() as connection:
         runs = connection.scalar(count.where(run.lease_until < late))
-        approvals = connection.scalar(count.where(approval.due_at < late))
+        lapsed = connection.scalar(count.where(approval.lease_until < late)) or 0
+        jobs = lapsed + (connection.scalar(count.where(outbox.c.due_at < late)) or 0)
         unknown = connection.scalar(count.where(approval.status == "unknown"))
-    if runs or approvals:
+    if runs or jobs:
         yield warn(
-            f"Nothing has picked up overdue work. Runs: {runs}. Approvals: {approvals}.",
+            f"Nothing has picked up overdue work. Runs: {runs}. Jobs: {jobs}.",
             "A web process sweeps from its first request on, so point a health check at "
             f"{runtime.settings.url_prefix}/health, or run `flask agora sweep`.",
         )
@@ -104,7 +107,7 @@ def _host_pool(runtime: Runtime) -> Iterator[Finding]:
     engine = extension and extension.engines.get(None)
     if engine is None:
         return
-    if engine.dialect.name != "sqlite" and not engine.pool._pre_ping:
+    if engine.dialect.name != "sqlite" and not pre_pings(engine.pool):
         yield warn(
             "After the database restarts, the app's next query in each process fails, and may "
             "take a tool call with it.",
@@ -119,7 +122,7 @@ def _host_pool(runtime: Runtime) -> Iterator[Finding]:
 
 
 def jobs(runtime: Runtime, wait: float) -> Iterator[Finding]:
-    if runtime.redis is None:
+    if runtime.jobs.redis is None:
         yield ok("Without AGORA_REDIS_URL, jobs run in the web processes.")
         return
     queue = runtime.settings.queue

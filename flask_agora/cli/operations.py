@@ -6,7 +6,6 @@ from flask.cli import AppGroup, with_appcontext
 from sqlalchemy.exc import ProgrammingError
 
 from flask_agora.cli import cause
-from flask_agora.loop import sweeper
 from flask_agora.loop.actions import receipts
 from flask_agora.runtime import get_runtime
 from flask_agora.store import migrate
@@ -42,7 +41,7 @@ def sweep() -> None:
     runtime = get_runtime()
     # A run that is recovered here goes on in this process, which must stay until it is done.
     with runtime.tasks.settled():
-        done = sweeper.sweep(runtime)
+        done = runtime.sweeper.sweep()
     runtime.hub.flush()
     for what, count in sorted(done.items()):
         click.echo(f"{what.capitalize()}: {count}")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import click
 from flask.cli import AppGroup
 
-from flask_agora.budgets import corrections
+from flask_agora.budgets.corrections import Corrections
 from flask_agora.budgets.prices import models_dev
 from flask_agora.budgets.prices.rates import Price
 from flask_agora.runtime import get_runtime
@@ -46,7 +46,11 @@ def sync(models: tuple[str, ...], url: str) -> None:
 @click.option("--since", required=True, type=click.DateTime(), help="A date or a time, in UTC.")
 def correct(model: str, since: datetime) -> None:
     """Bring the recorded costs of MODEL to its current price, with correcting entries."""
-    done = corrections.correct(get_runtime(), model, since=since.replace(tzinfo=UTC).timestamp())
+    done = (
+        get_runtime()
+        .parts.get(Corrections)
+        .correct(model, since=since.replace(tzinfo=UTC).timestamp())
+    )
     click.echo(f"Calls corrected: {done.entries}. Difference: {done.usd.normalize():+f} USD.")
 
 

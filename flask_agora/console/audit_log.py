@@ -25,7 +25,7 @@ def _filter(caller: Caller, query: AuditFilter) -> audit.Filter:
 
 def entries(caller: Caller, query: AuditFilter) -> Page[AuditEntryView]:
     size = query.size(caller.runtime.settings.limits)
-    found = audit.entries(caller.runtime, _filter(caller, query), query.cursor, size + 1)
+    found = audit.entries(caller.runtime.store, _filter(caller, query), query.cursor, size + 1)
     return page_of(found, size, lambda entry: entry, itemgetter("id"))
 
 
@@ -40,5 +40,5 @@ def download(caller: Caller, query: AuditExport) -> Response:
         "Cache-Control": "no-store",
         "X-Content-Type-Options": "nosniff",
     }
-    lines = audit.export(caller.runtime, wanted, query.format)
+    lines = audit.export(caller.runtime.store, wanted, query.format)
     return Response(lines, headers=headers, content_type=_CONTENT_TYPES[query.format])

@@ -5,7 +5,6 @@ from dataclasses import asdict
 import sqlalchemy as sa
 from typing_extensions import TypedDict
 
-from flask_agora.budgets import quota
 from flask_agora.budgets.prices.rates import doubt
 from flask_agora.console import ranking, totals
 from flask_agora.console.queries import BudgetFilter, Ranking, Span, month_of, today
@@ -79,7 +78,7 @@ def _rows(
             "tenant": row["tenant"] or None,
             "actor": row["owner"] or None,
             "actorLabel": None,
-            "windows": quota.windows(reading.runtime, kind, row),
+            "windows": reading.runtime.quotas.windows(kind, row),
         }
         found[row["tenant"], row["owner"]] = reading.labelled(view, "actor")
     return found

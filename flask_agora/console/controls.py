@@ -6,12 +6,10 @@ from typing import Literal
 from pydantic import ConfigDict, Field, StrictBool
 from typing_extensions import TypedDict
 
-from flask_agora.budgets import corrections
+from flask_agora.budgets.corrections import Corrections
 from flask_agora.console import budgets
 from flask_agora.console.queries import Day, Name, start_of
 from flask_agora.console.reading import reading, tenant_of
-from flask_agora.governance import pauses
-from flask_agora.governance.approvals import decisions
 from flask_agora.messages import Json
 from flask_agora.routing.answers import refused
 from flask_agora.routing.bodies import Body
@@ -74,26 +72,26 @@ class CorrectionView(TypedDict):
 )
 def governance_settle(caller: Caller, id: str, body: Settlement) -> ApprovalView:
     """Say whether an action whose outcome is unknown took effect."""
-    return decisions.settle_unknown(caller.runtime, caller.actor, id, **body.model_dump())
+    return caller.runtime.decisions.settle_unknown(caller.actor, id, **body.model_dump())
 
 
 @routes.get("/governance/pauses")
 def governance_pauses(caller: Caller) -> Page[PauseView]:
     """The pauses in force, the oldest first."""
-    return {"items": pauses.listing(caller.runtime, tenant_of(caller)), "nextCursor": None}
+    return {"items": caller.runtime.pauses.listing(tenant_of(caller)), "nextCursor": None}
 
 
 @routes.post("/governance/pauses", body=NewPause)
 def governance_pause(caller: Caller, body: NewPause) -> PauseView:
     """Pause a tool, an agent or the whole assistant: in one tenant, or in all that are governed."""
     values: Json = {**body.model_dump(), "tenant": tenant_of(caller, body.tenant)}
-    return pauses.pause(caller.runtime, caller.actor, tenant_of(caller), **values)
+    return caller.runtime.pauses.pause(caller.actor, tenant_of(caller), **values)
 
 
 @routes.delete("/governance/pauses/<id>")
 def governance_resume(caller: Caller, id: str) -> Gone:
     """Lift a pause."""
-    pauses.clear(caller.runtime, caller.actor, tenant_of(caller), id)
+    caller.runtime.pauses.clear(caller.actor, tenant_of(caller), id)
     return {"id": id}
 
 
@@ -136,5 +134,7 @@ def governance_correct_costs(caller: Caller, body: CostCorrection) -> Correction
     """Correct the ledger and the budgets to a model's current price, from a UTC day on."""
     _check_may_price(caller)
     since = start_of(body.first)
-    done = corrections.correct(caller.runtime, body.model_id, since=since, by=caller.actor)
+    done = caller.runtime.parts.get(Corrections).correct(
+        body.model_id, since=since, by=caller.actor
+    )
     return {"entries": done.entries, "differenceUsd": float(done.usd)}

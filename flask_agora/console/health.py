@@ -66,13 +66,13 @@ def _work(reading: Reading) -> _Work:
     return {
         "runs": runs | {"lapsed": connection.scalar(lapsed) or 0},
         "actions": count(rows.approvals.table, unsettled, *of_actions),
-        "sweeper": "off" if reading.runtime.eager else "late" if behind else "ok",
+        "sweeper": "off" if reading.runtime.jobs.eager else "late" if behind else "ok",
     }
 
 
 def _jobs(runtime: Runtime, *, in_detail: bool) -> _Jobs:
     """The queue and its workers serve every tenant, so one tenant learns only that they work."""
-    if runtime.redis is None:
+    if runtime.jobs.redis is None:
         return {"jobs": "threads", "queue": None}
     from redis import RedisError
     from rq import Worker

@@ -22,7 +22,7 @@ from flask_agora.routing.bodies import page_of
 from flask_agora.store import rows
 from flask_agora.store.tables.budgets import ledger
 from flask_agora.values.cost import to_usd
-from flask_agora.values.records import ENDED, Approval
+from flask_agora.values.records import Approval
 from flask_agora.values.shapes import Page, UsageView
 
 V = TypeVar("V")
@@ -35,7 +35,7 @@ _EXCERPT = 200
 def _during(
     table: sa.Table, span: Span, *, after: str | None = None, before: str | None = None
 ) -> Iterator[Any]:
-    """One bound at each end. Given two, SQLite may choose an index with fewer of the filters."""
+    """One bound at each end. Given two, SQLite would seek to either and scan to the other."""
     if after := max(after or "", first_id_at(span.since) if span.since else ""):
         yield table.c.id > after
     if ends := [end for end in (before, span.until and first_id_at(span.until)) if end]:
@@ -55,19 +55,15 @@ def _newest(
     filters: Json,
     view: Callable[[Reading, Any], V],
 ) -> Page[V]:
-    """Each part of the rows has its own stretch of an index, and gives a page of ids to merge."""
-    size, id = query.size(reading.runtime.settings.limits), table.c.id
-    ids = select.with_only_columns(id).where(*_matching(reading, table, filters))
-    ids = ids.where(*_during(table, query, before=query.cursor)).order_by(id.desc()).limit(size + 1)
-    counted = ids.where(table.c.uncounted.is_(None))
-    parts = [ids.where(uncounted(table))]
-    if table is rows.runs.table and not filters.get("status"):
-        parts += [counted.where(_r.status == status) for status in ENDED]
-    else:
-        parts.append(counted)
-    merged = sa.union_all(*(part.subquery().select() for part in parts))
-    newest = sorted(reading.connection.scalars(merged), reverse=True)[: size + 1]
-    found = reading.connection.execute(select.where(id.in_(newest)).order_by(id.desc())).all()
+    """Counted and uncounted rows are in different indexes, so read a page of each and merge."""
+    size = query.size(reading.runtime.settings.limits)
+    conditions = *_matching(reading, table, filters), *_during(table, query, before=query.cursor)
+    newest = select.where(*conditions).order_by(table.c.id.desc()).limit(size + 1)
+    found = [
+        *reading.connection.execute(newest.where(uncounted(table))),
+        *reading.connection.execute(newest.where(table.c.uncounted.is_(None))),
+    ]
+    found.sort(key=_ID, reverse=True)
     return page_of(found, size, lambda row: view(reading, row), _ID)
 
 

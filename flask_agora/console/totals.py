@@ -69,7 +69,7 @@ def _in(periods: Periods) -> sa.ColumnElement[bool]:
     return _c.period.in_(periods)
 
 
-def fetch(reading: Reading, query: sa.Select[Any]) -> Groups:
+def _fetch(reading: Reading, query: sa.Select[Any]) -> Groups:
     """The query gives the columns of a key, then `MEASURES`."""
     groups: Groups = defaultdict(Counter)
     for row in reading.connection.execute(query):
@@ -82,7 +82,7 @@ def grouped(reading: Reading, source: Source, kind: str, periods: Periods, by: s
     """Totals by a part of their key. Each also has its number of rows under each status."""
     within = EVERY_TENANT if reading.tenant is ALL_TENANTS else reading.tenant
     query = sa.select(_c[by], _c.status, *_SUMS).group_by(_c[by], _c.status)
-    found = fetch(reading, query.where(_c.kind == kind, _c.within == within, _in(periods)))
+    found = _fetch(reading, query.where(_c.kind == kind, _c.within == within, _in(periods)))
     for key, sums in reading.tail(source).items():
         if (key.kind, key.within) == (kind, within) and key.period in periods:
             found[getattr(key, by), key.status].update(sums)
@@ -117,7 +117,7 @@ def spend_view(sums: Sums) -> SpendView:
     }
 
 
-def dearest_first(groups: dict[Any, Sums]) -> list[tuple[Any, Sums]]:
+def _dearest_first(groups: dict[Any, Sums]) -> list[tuple[Any, Sums]]:
     def rank(group: tuple[Any, Sums]) -> tuple[int, int, Any]:
         key, sums = group
         return sums["cost"], sums["tokens"], key
@@ -129,7 +129,7 @@ def spend_by_model(reading: Reading, span: Span) -> SpendByModelView:
     groups = grouped(reading, SPEND, "model", fewest_periods(span), "name")
     items: list[SpendView] = [
         {"modelId": model, **spend_view(sums), "failedRequests": sums["failed"] + sums["lost"]}
-        for model, sums in dearest_first(groups)
+        for model, sums in _dearest_first(groups)
     ]
     return {"items": items, "nextCursor": None, "total": spend_view(_total(groups.values()))}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from flask_agora.budgets.budget import Spend
+from flask_agora.budgets.ledger import Spend
 from flask_agora.host.tools import Tool
 from flask_agora.providers.base import Chunk, ModelRequest
 from flask_agora.runs.active import ActiveRun

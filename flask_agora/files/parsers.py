@@ -10,7 +10,7 @@ from typing import NamedTuple
 from markdown_it import MarkdownIt
 
 from flask_agora import files
-from flask_agora.features.retrieval.extras import require
+from flask_agora.files.extras import require
 from flask_agora.values.errors import Refusal
 
 _FRONT_MATTER = re.compile(r"\A---[ \t]*\n(?=[\w-]+:)(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)

@@ -4,8 +4,6 @@ An entry holds nothing personal. Who acted and what it was about are rows of the
 belonging to one person, so that erasure removes those and leaves the entry.
 """
 
-from __future__ import annotations
-
 import csv
 import io
 import json
@@ -13,18 +11,16 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from flask_agora.messages import Json, first_id_at, new_id
+from flask_agora.store.database import Store
 from flask_agora.store.tables.governance import audit, audit_parts
 from flask_agora.values.actors import ALL_TENANTS, Actor, AllTenants
 from flask_agora.values.events import iso
 from flask_agora.values.shapes import AuditEntryView
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 COLUMNS = (
     *("id", "at", "tenant", "event", "subject", "tool"),
@@ -69,21 +65,19 @@ def record(
     """
     id, of_tenant = new_id(), None if tenant is ALL_TENANTS else tenant
     entry = {"id": id, "of_tenant": of_tenant, "event": event, "subject": subject[:191]}
-    entry["topic"] = f"{event} {tool or ''}"[:191]
     connection.execute(
         _ADD_ENTRY, entry | {"tool": tool, "facts": facts or {}, "created_at": time.time()}
     )
     parts: list[Json] = []
     if actor:
-        repeated = {"of_tenant": of_tenant, "topic": entry["topic"]}
-        parts.append({"part": "actor", **actor.scope, "value": actor.name, **repeated})
+        parts.append({"part": "actor", **actor.scope, "value": actor.name})
     if owner or content:
         scope = actor.scope if actor and not owner else {"tenant": of_tenant, "owner": owner}
         parts.append(
             {"part": "content", **{k: v or "" for k, v in scope.items()}, "value": content}
         )
     if parts:
-        shared = {"entry_id": id, "of_tenant": None, "topic": None}
+        shared = {"entry_id": id}
         connection.execute(_ADD_PARTS, [shared | part for part in parts])
 
 
@@ -119,59 +113,21 @@ class Filter:
         if ends := [end for end in (before, until) if end]:
             yield id < min(ends)
 
-    def covers(self, topic: str) -> bool:
-        event, _, tool = topic.partition(" ")
-        family = event.partition(".")[0]
-        return (self.event or event) in (event, family) and (self.tool or tool) == tool
 
-
-def entries(
-    runtime: Runtime, wanted: Filter, before: str | None, limit: int
-) -> list[AuditEntryView]:
+def entries(store: Store, wanted: Filter, before: str | None, limit: int) -> list[AuditEntryView]:
     """The newest first. ``before`` is the id of the last entry of the page before."""
-    query = _ENTRIES.order_by(audit.c.id.desc())
-    if (wanted.event or wanted.tool or wanted.actor) and not wanted.subject:
-        with runtime.store.read() as connection:
-            ids = _newest_by_topic(connection, wanted, before, limit)
-        return _fetch(runtime, wanted, query.where(audit.c.id.in_(ids)))
-    return _fetch(runtime, wanted, query.where(*wanted.conditions(before)).limit(limit))
+    query = _ENTRIES.where(*wanted.conditions(before)).order_by(audit.c.id.desc())
+    return _fetch(store, wanted, query.limit(limit))
 
 
-def _newest_by_topic(
-    connection: sa.Connection, wanted: Filter, before: str | None, limit: int
-) -> list[str]:
-    """Reads at most a page of each topic from an index, however seldom the filters meet."""
-    table = audit_parts if wanted.actor else audit
-    id, topic = table.primary_key.columns[0], table.c.topic
-    scope: list[sa.ColumnElement[bool]] = [topic.is_not(None)]
-    if wanted.actor:
-        scope.append(table.c.owner == wanted.actor)
-    if wanted.tenant is not ALL_TENANTS:
-        scope.append(table.c.of_tenant == wanted.tenant)
-    # DISTINCT would read every entry. This steps from each topic to the next.
-    first = sa.select(topic).where(*scope).order_by(topic).limit(1)
-    topics = sa.select(first.scalar_subquery().label("name")).cte(recursive=True)
-    following = first.where(topic > topics.c.name).correlate(topics).scalar_subquery()
-    topics = topics.union_all(sa.select(following).where(topics.c.name.is_not(None)))
-    ids = sa.select(id).where(*scope, *wanted.during(id, before))
-    last = ids.where(topic == topics.c.name).order_by(id.desc()).offset(limit - 1).limit(1)
-    ends = connection.execute(sa.select(topics.c.name, last.scalar_subquery()))
-    chosen = {name: end or "" for name, end in ends if name and wanted.covers(name)}
-    if not chosen:
-        return []
-    # Whichever topic fills a page soonest, nothing older than that page can be on ours.
-    found = connection.scalars(ids.where(topic.in_(chosen), id >= max(chosen.values())))
-    return sorted(found, reverse=True)[:limit]
-
-
-def export(runtime: Runtime, wanted: Filter, format: Literal["csv", "jsonl"]) -> Iterator[str]:
+def export(store: Store, wanted: Filter, format: Literal["csv", "jsonl"]) -> Iterator[str]:
     """The oldest first, a batch at a time. No connection is held between batches."""
     if format == "csv":
         # Without the mark, Excel does not read it as UTF-8.
         yield "\ufeff" + _csv([COLUMNS])
     query = _ENTRIES.where(*wanted.conditions()).order_by(audit.c.id).limit(_BATCH)
     after = ""
-    while batch := _fetch(runtime, wanted, query.where(audit.c.id > after)):
+    while batch := _fetch(store, wanted, query.where(audit.c.id > after)):
         if format == "csv":
             yield _csv([_cell(entry.get(column)) for column in COLUMNS] for entry in batch)
         else:
@@ -179,8 +135,8 @@ def export(runtime: Runtime, wanted: Filter, format: Literal["csv", "jsonl"]) ->
         after = batch[-1]["id"]
 
 
-def _fetch(runtime: Runtime, wanted: Filter, query: sa.Select[Any]) -> list[AuditEntryView]:
-    with runtime.store.read() as connection:
+def _fetch(store: Store, wanted: Filter, query: sa.Select[Any]) -> list[AuditEntryView]:
+    with store.read() as connection:
         return [_view(row, wanted.tenant) for row in connection.execute(query)]
 
 

@@ -1,30 +1,28 @@
 """Switches that stop a tool, an agent or a whole tenant, with no deploy."""
 
-from __future__ import annotations
-
 import hashlib
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 
 from flask_agora.governance import audit
+from flask_agora.governance.approvals import transitions
+from flask_agora.host.declarations import Declarations
 from flask_agora.messages import Json
+from flask_agora.runs.hooks import Hooks
+from flask_agora.runs.jobs import Jobs
+from flask_agora.runs.state import Lineage
 from flask_agora.store import rows
-from flask_agora.store.database import insert_missing
+from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.tables.governance import pauses
 from flask_agora.values.actors import ALL_TENANTS, MAX_ID_LENGTH, Actor, AllTenants
 from flask_agora.values.errors import Refusal, RunFailure, not_found
 from flask_agora.values.events import iso
 from flask_agora.values.records import Run
 from flask_agora.values.shapes import PauseView
-
-if TYPE_CHECKING:
-    from flask_agora.loop.sending import Submission
-    from flask_agora.runs.active import ActiveRun
-    from flask_agora.runtime import Runtime
 
 Kind = Literal["tool", "agent", "tenant"]
 Governs = str | AllTenants
@@ -67,78 +65,113 @@ def stopping(
 
 def stopping_run(found: Iterable[Pause], run: Run, tool: str | None = None) -> Pause | None:
     """A paused agent's sub-agents stop with it."""
-    return stopping(found, run.tenant, [run.agent, *run.input.get("chain", ())], tool)
+    return stopping(found, run.tenant, [run.agent, *Lineage(run).chain], tool)
 
 
-def listing(runtime: Runtime, governs: Governs) -> list[PauseView]:
-    """All that affect what this governor governs, the oldest first."""
-    with runtime.store.read() as connection:
-        found = stored(connection)
-    return [
-        _view(p, governs) for p in found if governs is ALL_TENANTS or p.tenant in (None, governs)
-    ]
+@dataclass
+class Pauses:
+    declarations: Declarations
+    store: Store
+    jobs: Jobs
+    hooks: Hooks
 
+    def __post_init__(self) -> None:
+        self._cached: list[Pause] = []
+        self._read_at: float | None = None
 
-def pause(
-    runtime: Runtime,
-    actor: Actor | None,
-    governs: Governs,
-    kind: Kind,
-    name: str = "",
-    *,
-    tenant: Governs | None = None,
-    reason: str = "",
-) -> PauseView:
-    """Pause within ``tenant``, by default all that is governed. Doing so twice changes nothing."""
-    tenant = governs if tenant is None else tenant
-    if governs not in (ALL_TENANTS, tenant):
-        raise Refusal(403, "forbidden", "You may pause only within your own tenant.")
-    within, locked = None if tenant is ALL_TENANTS else tenant, governs is ALL_TENANTS
-    _check_target(runtime, kind, name, within or "")
-    id = hashlib.sha256(ascii((within, kind, name, locked)).encode()).hexdigest()[:32]
-    made = Pause(id, within, kind, name, locked, reason, time.time())
-    with runtime.store.write() as connection:
-        known = next((each for each in stored(connection) if each.id == id), None)
-        if known is None:
-            connection.execute(insert_missing(connection, pauses), asdict(made))
-            _record(connection, "pause.set", made, actor, {"reason": reason} if reason else None)
-    runtime.features["pauses"].reset()
-    return _view(known or made, governs)
+    def cached(self) -> list[Pause]:
+        """For sends, steps and reads. The claim of an action always asks the store."""
+        now = time.monotonic()
+        if self._read_at is None or now - self._read_at > CACHE_SECONDS:
+            with self.store.read() as connection:
+                self._cached, self._read_at = stored(connection), now
+        return self._cached
 
+    def forget_cached(self) -> None:
+        self._read_at = None
 
-def clear(runtime: Runtime, actor: Actor | None, governs: Governs, id: str) -> None:
-    """Lift a pause, and send the approved proposals that were held to be executed."""
-    column = rows.approvals.c
-    held = sa.select(column.id).where(column.due_at.is_not(None), column.status == "approved")
-    with runtime.store.write() as connection:
-        found = next((each for each in stored(connection) if each.id == id), None)
-        if found is None or not (governs is ALL_TENANTS or found.tenant in (None, governs)):
-            raise not_found("pause")
-        if not _may_clear(found, governs):
-            raise Refusal(403, "forbidden", "Only a governor of all tenants may clear this pause.")
-        if connection.execute(pauses.delete().where(pauses.c.id == id)).rowcount:
-            _record(connection, "pause.cleared", found, actor)
-        if found.tenant is not None:
-            held = held.where(column.tenant == found.tenant)
-        ids = list(connection.scalars(held.order_by(column.id)))
-    runtime.features["pauses"].reset()
-    with runtime.eagerly():
-        for approval_id in ids:
-            runtime.dispatch_action(approval_id)
+    def check_send(self, actor: Actor) -> None:
+        """Which agent takes the message is not known yet, so `check_run` checks that."""
+        if pause := stopping(self.cached(), actor.scope["tenant"]):
+            raise Refusal(503, "paused", pause.message)
 
+    def check_run(self, run: Run) -> None:
+        if pause := stopping_run(self.cached(), run):
+            raise RunFailure("paused", pause.message)
 
-def _check_target(runtime: Runtime, kind: str, name: str, tenant: str) -> None:
-    """A misspelt name would look like a pause, and stop nothing."""
-    features = runtime.features.values()
-    added = (name in getattr(feature, "tool_names", ()) for feature in features)
-    known = {
-        # Imported tools, named server__tool, are known only once their server answers.
-        "tool": name in runtime.declarations.tools or "__" in name or any(added),
-        "agent": name in runtime.declarations.agents,
-        "tenant": not name,
-    }
-    if not known.get(kind) or max(len(name), len(tenant)) > MAX_ID_LENGTH:
-        raise Refusal(400, "invalid_request", f"There is no {kind} named {name[:80]!r} to pause.")
+    def listing(self, governs: Governs) -> list[PauseView]:
+        """All that affect what this governor governs, the oldest first."""
+        with self.store.read() as connection:
+            found = stored(connection)
+        return [
+            _view(p, governs)
+            for p in found
+            if governs is ALL_TENANTS or p.tenant in (None, governs)
+        ]
+
+    def pause(
+        self,
+        actor: Actor | None,
+        governs: Governs,
+        kind: Kind,
+        name: str = "",
+        *,
+        tenant: Governs | None = None,
+        reason: str = "",
+    ) -> PauseView:
+        """Pause within ``tenant``, by default all that is governed. It is idempotent."""
+        tenant = governs if tenant is None else tenant
+        if governs not in (ALL_TENANTS, tenant):
+            raise Refusal(403, "forbidden", "You may pause only within your own tenant.")
+        within, locked = None if tenant is ALL_TENANTS else tenant, governs is ALL_TENANTS
+        self._check_target(kind, name, within or "")
+        id = hashlib.sha256(ascii((within, kind, name, locked)).encode()).hexdigest()[:32]
+        made = Pause(id, within, kind, name, locked, reason, time.time())
+        with self.store.write() as connection:
+            known = next((each for each in stored(connection) if each.id == id), None)
+            if known is None:
+                connection.execute(insert_missing(connection, pauses), asdict(made))
+                _record(
+                    connection, "pause.set", made, actor, {"reason": reason} if reason else None
+                )
+        self.forget_cached()
+        return _view(known or made, governs)
+
+    def clear(self, actor: Actor | None, governs: Governs, id: str) -> None:
+        """Lift a pause, and send the approved proposals that were held to be executed."""
+        column = rows.approvals.c
+        held = sa.select(column.id).where(column.status == "approved", column.mode == "independent")
+        with self.store.write() as connection:
+            found = next((each for each in stored(connection) if each.id == id), None)
+            if found is None or not (governs is ALL_TENANTS or found.tenant in (None, governs)):
+                raise not_found("pause")
+            if not _may_clear(found, governs):
+                raise Refusal(
+                    403, "forbidden", "Only a governor of all tenants may clear this pause."
+                )
+            if connection.execute(pauses.delete().where(pauses.c.id == id)).rowcount:
+                _record(connection, "pause.cleared", found, actor)
+            if found.tenant is not None:
+                held = held.where(column.tenant == found.tenant)
+            ids = list(connection.scalars(held.order_by(column.id)))
+        self.forget_cached()
+        with self.jobs.eagerly():
+            for approval_id in ids:
+                self.jobs.start(transitions.EXECUTE, approval_id)
+
+    def _check_target(self, kind: str, name: str, tenant: str) -> None:
+        """A misspelt name would look like a pause, and stop nothing."""
+        tools = {*self.declarations.tools, *self.hooks.tool_names()}
+        known = {
+            # Imported tools, named server__tool, are known only once their server answers.
+            "tool": name in tools or "__" in name,
+            "agent": name in self.declarations.agents,
+            "tenant": not name,
+        }
+        if not known.get(kind) or max(len(name), len(tenant)) > MAX_ID_LENGTH:
+            raise Refusal(
+                400, "invalid_request", f"There is no {kind} named {name[:80]!r} to pause."
+            )
 
 
 def _may_clear(pause: Pause, governs: Governs) -> bool:
@@ -176,40 +209,3 @@ def _view(pause: Pause, governs: Governs) -> PauseView:
         "createdAt": iso(pause.created_at),
         "canClear": own,
     }
-
-
-def cached(runtime: Runtime) -> list[Pause]:
-    switches: Switches = runtime.features["pauses"]
-    return switches.cached()
-
-
-class Switches:
-    """Stops sends and steps. They ask a cache, which the claim of an action never does."""
-
-    priority = 200
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._found: list[Pause] = []
-        self._read_at: float | None = None
-
-    def cached(self) -> list[Pause]:
-        now = time.monotonic()
-        if self._read_at is None or now - self._read_at > CACHE_SECONDS:
-            with self._runtime.store.read() as connection:
-                self._found, self._read_at = stored(connection), now
-        return self._found
-
-    def reset(self) -> None:
-        self._read_at = None
-
-    def send(self, submission: Submission) -> None:
-        # Which agent takes the message is not known yet, so `run_start` checks that.
-        if pause := stopping(self.cached(), submission.actor.scope["tenant"]):
-            raise Refusal(503, "paused", pause.message)
-
-    def run_start(self, run: ActiveRun) -> None:
-        if pause := stopping_run(self.cached(), run.record):
-            raise RunFailure("paused", pause.message)
-
-    step = run_start

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 
 from flask_agora.governance.permissions import Ruling
+from flask_agora.governance.settings import PermissionSettings
 from flask_agora.host.functions import call_with
-from flask_agora.host.tools import NOBODY, REQUESTER, Approver, Mode, Require, approver_of
+from flask_agora.host.tools import NOBODY, REQUESTER, Require, approver_of
 from flask_agora.messages import Json
-from flask_agora.runs.active import ActiveCall
+from flask_agora.runs.active_call import ActiveCall
+from flask_agora.runs.state import SendInput
 from flask_agora.values.errors import ToolError
+from flask_agora.values.records import Approver, Mode
 
 
 @dataclass(slots=True)
@@ -44,7 +47,7 @@ def roles_of(approver: Approver) -> set[str]:
 
 def requirement(call: ActiveCall, ruling: Ruling) -> Requirement | None:
     """``None`` for a read or an internal tool that nothing asks about."""
-    tool, settings = call.tool, call.run.runtime.settings
+    tool, settings = call.tool, call.run.settings
     asked = call.asked or ruling.effect == "ask"
     if tool.kind != "action" and not asked:
         return None
@@ -56,7 +59,7 @@ def requirement(call: ActiveCall, ruling: Ruling) -> Requirement | None:
         approver = approver_of(call.asked_of or REQUESTER)
     if approver == REQUESTER and ruling.effect == "allow" and not insisted:
         approver, via = [], ruling.why
-    if approver == REQUESTER and settings.permissions.mode == "dontAsk":
+    if approver == REQUESTER and settings.section(PermissionSettings).permissions.mode == "dontAsk":
         raise ToolError("Not run: it needs the user's confirmation, and nobody may be asked.")
     details = {"why": ruling.why} if ruling.effect == "ask" else {}
     ttl = stated.ttl or tool.ttl or settings.approval_ttl
@@ -65,7 +68,7 @@ def requirement(call: ActiveCall, ruling: Ruling) -> Requirement | None:
 
 def _stated(call: ActiveCall) -> Require:
     answer = None
-    if policy := call.run.runtime.declarations.callback.get("approval_policy"):
+    if policy := call.run.declarations.callback.get("approval_policy"):
         with call.reading("approval_policy"):
             answer = policy(call)
     if answer is None:
@@ -80,6 +83,6 @@ def _mode(call: ActiveCall, stated: Require, approver: Approver) -> Mode:
     run, tool = call.run, call.tool
     if tool.kind == "internal":
         return "blocking"
-    given = run.record.input.get("approval_mode") or stated.mode or tool.mode
+    given = SendInput(run.record).approval_mode or stated.mode or tool.mode
     by_role = tool.kind == "action" and roles_of(approver)
-    return given or run.runtime.settings.approval_mode or ("independent" if by_role else "blocking")
+    return given or run.settings.approval_mode or ("independent" if by_role else "blocking")

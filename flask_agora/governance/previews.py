@@ -10,7 +10,7 @@ from typing import Any
 from flask_agora.host.functions import Function, call_with
 from flask_agora.host.json_values import text_of
 from flask_agora.messages import Json
-from flask_agora.runs.active import ActiveCall
+from flask_agora.runs.active_call import ActiveCall
 
 log = logging.getLogger(__name__)
 

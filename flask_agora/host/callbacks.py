@@ -1,6 +1,7 @@
 """Reads text or a verdict from what a host's callback returns."""
 
 import inspect
+import logging
 from collections.abc import Iterator
 
 from werkzeug.wrappers import Response
@@ -8,6 +9,8 @@ from werkzeug.wrappers import Response
 from flask_agora.host.functions import Function, finished, name_of
 from flask_agora.host.json_values import NotJson, is_text, text_of
 from flask_agora.values.errors import ConfigurationError
+
+log = logging.getLogger(__name__)
 
 
 def as_text(value: object, source: str) -> str:
@@ -29,6 +32,15 @@ def as_text(value: object, source: str) -> str:
 
 def verdict_of(guard: Function, *arguments: object) -> bool:
     return bool(plain_answer(guard, *arguments))
+
+
+def fail_closed(what: str, guard: Function, *arguments: object) -> object:
+    """The guard's answer, or ``False`` if it raises or gives no plain one."""
+    try:
+        return plain_answer(guard, *arguments)
+    except Exception:
+        log.exception("%s failed, so it refuses.", what)
+        return False
 
 
 def plain_answer(guard: Function, *arguments: object) -> object:

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from flask import Flask, g, has_request_context, request
+from flask import Flask, has_request_context, request
 
+from flask_agora.compat import set_current_user
 from flask_agora.host import writes
-from flask_agora.host.identity import load_user
+from flask_agora.host.identity.users import load_user
 from flask_agora.messages import Json
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ def host_context(app: Flask, origin: Json, user_id: object = None) -> Iterator[N
         # A read may use the extension, and what that calls is no part of the read.
         with writes.guarded_by(None):
             if user_id is not None and (user := load_user(app, user_id)) is not None:
-                g._login_user = user
+                set_current_user(user)
             # The host's code may start with `db.session.begin()`.
             writes.release_connection(app)
             yield

@@ -7,8 +7,9 @@ from flask_agora.host.agents import Agent
 from flask_agora.host.declarations import Declarations, OutputProcessor
 from flask_agora.host.functions import Function, checked, name_of
 from flask_agora.host.hooks import host_hook, host_hooks, require_hook_name
-from flask_agora.host.tools import Mode, Nobody, Tool
+from flask_agora.host.tools import Nobody, Tool
 from flask_agora.values.errors import ConfigurationError
+from flask_agora.values.records import Mode
 
 F = TypeVar("F", bound=Callable[..., Any])
 P = TypeVar("P")
@@ -198,8 +199,8 @@ class Decorators:
             if not callable(function):
                 raise TypeError(f"Options go by keyword, such as name={function!r}.")
             named = {"name": name_of(function), **options}
-            if present := named.pop("present", None):
-                named["extras"] = {"present": self._declarations.add("present", present)}
+            if present := named.get("present"):
+                self._declarations.add("present", present)
             self._declarations.add_tool(Tool(function=function, kind=kind, **named))
             return function
 

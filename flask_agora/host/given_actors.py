@@ -1,22 +1,18 @@
 """Actors that no request vouches for: those that code gives, and the owners of earlier rows."""
 
-from __future__ import annotations
-
 import logging
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import sqlalchemy as sa
-from flask import has_request_context
+from flask import Flask, has_request_context
 
 from flask_agora.host.contexts import host_context, request_origin
+from flask_agora.host.identity import Identities
 from flask_agora.host.identity.savepoints import protected_session
-from flask_agora.store.database import UNAVAILABLE
+from flask_agora.store.database import UNAVAILABLE, Store
 from flask_agora.store.tables.core import counters, threads
 from flask_agora.values.actors import Actor
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +20,24 @@ _BATCH = 200
 _UNLINKED = counters.c.name == "unlinked_logins"
 
 
-def loader_context(runtime: Runtime) -> AbstractContextManager[None]:
+def loader_context(app: Flask) -> AbstractContextManager[None]:
     """A ``user_loader`` is written for requests, so a script or a command is lent one."""
-    if not hasattr(runtime.app, "login_manager"):
+    if not hasattr(app, "login_manager"):
         return nullcontext()
     if has_request_context():
-        return protected_session(runtime.app)
-    return host_context(runtime.app, request_origin(runtime.app))
+        return protected_session(app)
+    return host_context(app, request_origin(app))
 
 
-def resolve(runtime: Runtime, actor: Actor, *, acting: bool = False) -> Actor:
-    """The actor, with the owner of their rows. One who is ``acting`` must be an active user."""
-    with loader_context(runtime):
-        return runtime.identities.of_code(actor, acting=acting)
+@dataclass
+class GivenActors:
+    app: Flask
+    identities: Identities
+
+    def resolve(self, actor: Actor, *, acting: bool = False) -> Actor:
+        """The actor, with the owner of their rows. One who is ``acting`` must be an active user."""
+        with loader_context(self.app):
+            return self.identities.of_code(actor, acting=acting)
 
 
 class EarlierLogins:
@@ -45,14 +46,14 @@ class EarlierLogins:
     A user who changes their password before they next open the chat would lose it otherwise.
     """
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, store: Store, actors: GivenActors) -> None:
+        self._store, self._actors = store, actors
         self._after: tuple[str, ...] | None = ("", "")
 
     def sweep(self) -> None:
         if self._after is None:
             return
-        store, scope = self._runtime.store, (threads.c.tenant, threads.c.owner)
+        store, scope = self._store, (threads.c.tenant, threads.c.owner)
         query = sa.select(*scope).distinct().where(sa.tuple_(*scope) > self._after)
         with store.read() as connection:
             if connection.scalar(sa.select(counters.c.value).where(_UNLINKED)) is None:
@@ -61,7 +62,7 @@ class EarlierLogins:
             page = connection.execute(query.order_by(*scope).limit(_BATCH)).all()
         for tenant, owner in page:
             try:
-                resolve(self._runtime, Actor(owner, tenant=tenant))
+                self._actors.resolve(Actor(owner, tenant=tenant))
             except UNAVAILABLE:
                 raise
             except Exception:

@@ -9,9 +9,9 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
-from werkzeug.local import LocalProxy
 from werkzeug.wrappers import Response
 
+from flask_agora.compat import unproxied
 from flask_agora.messages import clean
 from flask_agora.values.errors import HostMistake
 
@@ -68,7 +68,7 @@ def _plain(value: Any) -> Any:
         return {_plain_key(key): _plain(item) for key, item in value.items()}
     if kind is list:
         return [_plain(item) for item in value]
-    return _converted(value._get_current_object() if kind is LocalProxy else value)
+    return _converted(unproxied(value))
 
 
 def _plain_key(key: Any) -> Any:

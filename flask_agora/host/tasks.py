@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from flask_agora.host.settings import Settings
+
 log = logging.getLogger(__name__)
 
 
@@ -21,9 +23,9 @@ class Wakeup:
         self._lock = threading.Lock()
         self._lock.acquire()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         if self._lock.locked():
-            # Two may ring at once.
+            # Two may wake it at once.
             with contextlib.suppress(RuntimeError):
                 self._lock.release()
 
@@ -121,9 +123,9 @@ class Shutdown:
     clears ``alive`` on TERM, on HUP and at ``max_requests``.
     """
 
-    def __init__(self, drain_seconds: float) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
-        self._seconds = drain_seconds
+        self._seconds = settings.drain_seconds
         self._deadline: float | None = None
 
     def begin(self) -> float:

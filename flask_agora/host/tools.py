@@ -6,20 +6,17 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import InitVar, dataclass, field
+from dataclasses import InitVar, dataclass
 from functools import cached_property
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, NamedTuple
 
-from flask_agora.governance.permissions import Subject
 from flask_agora.host import functions
 from flask_agora.host.arguments import Arguments, SignatureArguments, describe
 from flask_agora.values.actors import role_names
 from flask_agora.values.errors import ConfigurationError
+from flask_agora.values.records import Approver, Mode
 
 REQUESTER = "requester"
-Approver = str | list[str]
-"""As it is stored: `REQUESTER`, a role or a list of roles, which is empty for `NOBODY`."""
-Mode = Literal["blocking", "independent"]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CENTURY = 100 * 365 * 24 * 3600
@@ -78,13 +75,23 @@ class Require:
         _check_terms(self.mode, ttl=self.ttl)
 
 
+class Subject(NamedTuple):
+    """The argument of a tool that patterns are matched against."""
+
+    kind: Literal["command", "path", "folder", "text"]
+    """A ``folder`` is a path that stands for all that is under it too."""
+    argument: str
+    root: str = ""
+    """Where relative paths start, if that is known."""
+
+
 @dataclass(kw_only=True, eq=False)
 class Tool:
     function: Callable[..., Any]
     name: str
     kind: Literal["read", "action", "internal"] = "read"
-    """An ``internal`` tool changes only the store. It is called as ``function(change, run,
-    call, **values)`` inside the run's transaction, so it happens exactly once, and it either
+    """An ``internal`` tool changes only the store. It is called as ``function(tx, call,
+    **values)`` inside the run's transaction, so it happens exactly once, and it either
     returns its result or leaves the call waiting."""
     description: str = ""
     given_arguments: Arguments | None = None
@@ -114,10 +121,12 @@ class Tool:
     """The agent's own options ask for it, so its list of tools need not."""
     essential: bool = False
     """Part of how a run works: no list, role or rule takes it away."""
-    shown: bool = False
+    listed: bool = True
+    """Whether the model is shown it. Any tool that is permitted can be called."""
+    speaks_to_user: bool = False
     """Its arguments are words for the user, so guardrails on answers read them too."""
-    extras: dict[str, Any] = field(default_factory=dict)
-    """Options that belong to a feature."""
+    present: Callable[..., Any] | None = None
+    """Turns its result into components."""
 
     def __post_init__(self, command: str | None, path: str | None) -> None:
         check_name(self.name, "a tool")

@@ -3,123 +3,148 @@
 Waiting is a return. Resuming after a wait and recovering after a crash are the same call.
 """
 
-from __future__ import annotations
-
 import logging
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+
+import sqlalchemy as sa
 
 from flask_agora import signals
-from flask_agora.budgets import budget
+from flask_agora.budgets.ledger import Ledger
+from flask_agora.budgets.limits import QuotaExceeded
+from flask_agora.governance.pauses import Pauses
 from flask_agora.host.callbacks import plain_answer
-from flask_agora.loop import prompt, stopping
-from flask_agora.loop.calls import work_on_calls
-from flask_agora.loop.steps import take_step
+from flask_agora.loop.calls import Calls
+from flask_agora.loop.prompt import Prompts
+from flask_agora.loop.steps import Steps
+from flask_agora.loop.stopping import Stopper
 from flask_agora.runs import lifecycle, results
-from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.globals import actor_var, run_var
-from flask_agora.runs.transaction import Fenced, change
-from flask_agora.store.database import UNAVAILABLE
+from flask_agora.runs.active import ActiveRun, ActiveRuns, actor_var, run_var
+from flask_agora.runs.hooks import Hooks
+from flask_agora.runs.jobs import Jobs
+from flask_agora.runs.leases import Leases
+from flask_agora.runs.transaction import Fenced, Transactions
+from flask_agora.store import rows
+from flask_agora.store.database import UNAVAILABLE, Store
 from flask_agora.values import events
 from flask_agora.values.errors import Refusal, RunFailure
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
 MAX_RECOVERIES = 3
 _RETRY_SECONDS = 0.5
+_ROOT_THREAD = sa.select(rows.runs.c.root_thread_id).where(rows.runs.c.id == sa.bindparam("run"))
 
 
-def resume(runtime: Runtime, root_thread_id: str, run_id: str) -> None:
-    """Claim the run and drive it, if it needs a process. Harmless to call twice."""
-    with change(runtime, root_thread_id) as tx:
-        record = tx.run(run_id)
-        if record.status != "running" or record.lease_until is None:
+@dataclass
+class Driver:
+    store: Store
+    transactions: Transactions
+    jobs: Jobs
+    leases: Leases
+    hooks: Hooks
+    runs: ActiveRuns
+    pauses: Pauses
+    ledger: Ledger
+    prompts: Prompts
+    steps: Steps
+    calls: Calls
+    stopper: Stopper
+
+    def __post_init__(self) -> None:
+        self.jobs.handle(lifecycle.RESUME, self.resume)
+
+    def resume(self, run_id: str) -> None:
+        """Claim the run and drive it, if it needs a process. Harmless to call twice."""
+        with self.store.read() as connection:
+            root_thread_id = connection.scalar(_ROOT_THREAD, {"run": run_id})
+        if root_thread_id is None:
             return
-        if record.holder and (record.lease_until > tx.now or runtime.leases.holder_of(record)):
-            return
-        if record.cancel_at:
-            stopping.stop(tx, record, "cancelled")
-            return
-        if record.holder:
-            if record.recoveries >= MAX_RECOVERIES:
-                failure = RunFailure("recovery_failed", "The run was interrupted too many times.")
-                stopping.stop(tx, record, "failed", failure)
+        with self.transactions.begin(root_thread_id) as tx:
+            record = tx.run(run_id)
+            if record.status != "running" or record.lease_until is None:
                 return
-            record.recoveries += 1
-            budget.settle_lost(tx, record)
-            tx.emit(record, events.snapshot_marker(tx.thread(record.thread_id).last_seq))
-        lifecycle.claim(tx, record)
-        run = ActiveRun(runtime, record, tx.thread(record.thread_id))
-        run.calls = results.step_calls(tx.connection, record)
-    runtime.leases.hold(run)
-    drive(run)
+            if record.holder and (record.lease_until > tx.now or self.leases.holder_of(record)):
+                return
+            if record.cancel_at:
+                self.stopper.stop(tx, record, "cancelled")
+                return
+            if record.holder:
+                if record.recoveries >= MAX_RECOVERIES:
+                    failure = RunFailure(
+                        "recovery_failed", "The run was interrupted too many times."
+                    )
+                    self.stopper.stop(tx, record, "failed", failure)
+                    return
+                record.recoveries += 1
+                self.ledger.charge_lost(tx, record)
+                tx.emit(record, events.snapshot_marker(tx.thread(record.thread_id).last_seq))
+            lifecycle.claim(tx, record, self.leases.holder_id)
+            run = self.runs.of(record, tx.thread(record.thread_id))
+            run.calls = results.step_calls(tx.connection, record)
+        self.leases.hold(run)
+        self.drive(run)
 
+    def drive(self, run: ActiveRun) -> None:
+        """Work on a run that this process holds, until it ends or waits."""
+        try:
+            self._drive(run)
+        except UNAVAILABLE:
+            log.exception("A database failed during run %s, which will be recovered.", run.id)
+        else:
+            return
+        finally:
+            self.leases.let_go(run)
+            run.forget_locals()
+        self._recover_soon(run)
 
-def drive(run: ActiveRun) -> None:
-    """Work on a run that this process holds, until it ends or waits."""
-    try:
-        _drive(run)
-    except UNAVAILABLE:
-        log.exception("A database failed during run %s, which will be recovered.", run.id)
-    else:
-        return
-    finally:
-        run.runtime.leases.let_go(run)
-        # What features keep here points back at the run, which would wait for the collector.
-        run.scratch = {}
-    _recover_soon(run)
+    def _drive(self, run: ActiveRun) -> None:
+        try:
+            self._start(run)
+            while run.record.holder:
+                if run.calls:
+                    self.calls.work_on(run)
+                else:
+                    self.steps.take(run)
+        except Fenced:
+            log.info("Run %s was stopped, or went on in another process.", run.id)
+        except UNAVAILABLE:
+            raise
+        except (RunFailure, Refusal) as error:
+            if isinstance(error, QuotaExceeded):
+                error.announce(run.app, run.actor, run.id)
+            self._fail(run, RunFailure(error.code, error.message))
+        except Exception:
+            log.exception("Run %s failed.", run.id)
+            self._fail(
+                run, RunFailure("internal_error", "The run failed. The server's log says why.")
+            )
 
+    def _recover_soon(self, run: ActiveRun) -> None:
+        """After a deadlock or a lost connection. If the store is still down, a sweep recovers."""
+        time.sleep(_RETRY_SECONDS)
+        with suppress(*UNAVAILABLE), self.transactions.begin(run.record.root_thread_id) as tx:
+            record = tx.run(run.id)
+            if record.epoch == run.epoch:
+                record.lease_until = tx.now
+                tx.save(record)
+                tx.start(lifecycle.RESUME, record.id, lifecycle.place_of(record))
 
-def _drive(run: ActiveRun) -> None:
-    try:
-        _start(run)
-        while run.record.holder:
-            if run.calls:
-                work_on_calls(run)
-            else:
-                take_step(run)
-    except Fenced:
-        log.info("Run %s was stopped, or went on in another process.", run.id)
-    except UNAVAILABLE:
-        raise
-    except (RunFailure, Refusal) as error:
-        if isinstance(error, budget.QuotaExceeded):
-            error.announce(run.runtime, run.actor, run.id)
-        _fail(run, RunFailure(error.code, error.message))
-    except Exception:
-        log.exception("Run %s failed.", run.id)
-        _fail(run, RunFailure("internal_error", "The run failed. The server's log says why."))
+    def _start(self, run: ActiveRun) -> None:
+        run_var.set(run)
+        actor_var.set(run.actor)
+        if run.record.step == 0:
+            signals.notify(signals.run_started, run.app, run=run.record)
+            self.pauses.check_run(run.record)
+            for hook in self.hooks.run_start:
+                if plain_answer(hook, run) is False:
+                    raise RunFailure("run_refused", "A check on this run refused it.")
+            self.prompts.add_context(run)
 
-
-def _recover_soon(run: ActiveRun) -> None:
-    """After a deadlock or a lost connection. If the store is still down, the sweeper does it."""
-    time.sleep(_RETRY_SECONDS)
-    with suppress(*UNAVAILABLE), change(run.runtime, run.record.root_thread_id) as tx:
-        record = tx.run(run.id)
-        if record.epoch == run.epoch:
-            record.lease_until = tx.now
-            tx.save(record)
-            tx.after(run.runtime.dispatch, record)
-
-
-def _start(run: ActiveRun) -> None:
-    run_var.set(run)
-    actor_var.set(run.actor)
-    if run.record.step == 0:
-        signals.notify(signals.run_started, run.runtime.app, run=run.record)
-        for hook in run.runtime.hooks["run_start"]:
-            if plain_answer(hook, run) is False:
-                raise RunFailure("run_refused", "A check on this run refused it.")
-        prompt.add_context(run)
-
-
-def _fail(run: ActiveRun, failure: RunFailure) -> None:
-    # The record in memory may hold changes that were rolled back, so the stored one is used.
-    with change(run.runtime, run.record.root_thread_id) as tx:
-        record = tx.run(run.id)
-        if record.epoch == run.epoch:
-            stopping.stop(tx, record, "failed", failure)
+    def _fail(self, run: ActiveRun, failure: RunFailure) -> None:
+        # The record in memory may hold changes that were rolled back, so the stored one is used.
+        with self.transactions.begin(run.record.root_thread_id) as tx:
+            record = tx.run(run.id)
+            if record.epoch == run.epoch:
+                self.stopper.stop(tx, record, "failed", failure)

@@ -4,57 +4,48 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import from_json
 from werkzeug.exceptions import HTTPException, default_exceptions
 
 from flask_agora import signals
+from flask_agora.governance.gate import Gate
 from flask_agora.host import writes
 from flask_agora.host.functions import Unfinished, finished
-from flask_agora.host.json_values import json_of, response_in, text_of
-from flask_agora.messages import clean
-from flask_agora.runs.active import ActiveCall
+from flask_agora.host.json_values import response_in, text_of
+from flask_agora.runs.active_call import ActiveCall
+from flask_agora.runs.hooks import first
+from flask_agora.runs.outcomes import Outcome, success
+from flask_agora.runs.transaction import Transaction
 from flask_agora.store.database import is_transient
 from flask_agora.values.errors import HostMistake, OutcomeUnknown, ToolError
 
 log = logging.getLogger(__name__)
 
-STORED_BYTES = 7 * 1024 * 1024
-"""Of one result. Escaped, it still fits the 16 MB that MySQL takes in a statement."""
 _UNEXPECTED = "The tool failed with an internal error."
 
 
-@dataclass(slots=True)
-class Outcome:
-    status: str
-    text: str
-    """For the model."""
-    value: Any = None
-    """The same, as JSON, if the tool returned something other than text."""
-
-
 def timeout_of(call: ActiveCall) -> float:
-    return call.tool.timeout or call.run.runtime.settings.tool_timeout
+    return call.tool.timeout or call.run.settings.tool_timeout
 
 
 class Invocation:
     """One call of a read. The kinds of action change what is committed, and what an error means."""
 
-    def __init__(self, call: ActiveCall) -> None:
-        self.call, self.app = call, call.run.runtime.app
+    def __init__(self, call: ActiveCall, gate: Gate) -> None:
+        self.call, self.app = call, call.run.app
+        self._gate, self._hooks = gate, gate.hooks
         self.tries = 0
 
     def run(self) -> Outcome:
         """Never raises."""
-        call, retry = self.call, self.call.run.runtime.settings.tool_retry
+        call, retry = self.call, self.call.run.settings.tool_retry
         signals.notify(signals.call_started, self.app, call=call.record)
         while not isinstance(outcome := self._try(), Outcome):
             failed = {"call": call.record, "attempt": self.tries, "error": outcome}
             signals.notify(signals.call_retried, self.app, **failed)
             time.sleep(retry.backoff * self.tries if retry else 0)
-        return reviewed(call, outcome)
+        return self._gate.review_result(call, outcome)
 
     def perform(self) -> tuple[Any, Outcome]:
         """Call the function, and end its transaction."""
@@ -88,9 +79,9 @@ class Invocation:
     def _try(self) -> Outcome | Exception:
         """An exception stands for a failure that is worth another try."""
         self.tries += 1
-        call, hooks = self.call, self.call.run.runtime.hooks
+        call = self.call
         try:
-            with hooks.first("call_context", call) or nullcontext(), call.run.host(call):
+            with first(self._hooks.call_context, call) or nullcontext(), call.host():
                 return self._in_context()
         except Exception as error:
             log.error("The context for the tool %s could not be set up.", call.name, exc_info=error)
@@ -107,14 +98,14 @@ class Invocation:
             return self._failure(error)
         else:
             with writes.guarded_by(writes.Guard("present= may not commit changes.")):
-                self.call.run.runtime.hooks.observe("returned", self.call, value)
+                self._hooks.observe("present", self._hooks.present, self.call, value)
             return outcome
         finally:
             # Some hosts commit at teardown.
             writes.roll_back(self.app)
 
     def is_worth_retrying(self, error: Exception) -> bool:
-        retry = self.call.run.runtime.settings.tool_retry
+        retry = self.call.run.settings.tool_retry
         if not (retry and self.call.tool.repeatable and self.tries < retry.attempts):
             return False
         classify: Callable[[Exception], object] = retry.classify or is_transient
@@ -125,7 +116,7 @@ class Invocation:
             return False
 
     def _failure(self, error: BaseException) -> Outcome:
-        if refusal := self.call.run.runtime.declarations.refusal_for(error):
+        if refusal := self.call.run.declarations.refusal_for(error):
             refused = not isinstance(refusal, OutcomeUnknown)
             return Outcome(self.status_after(error, refused=refused), str(refusal))
         log.error("The tool %s failed.", self.call.name, exc_info=error)
@@ -137,8 +128,8 @@ class Invocation:
 class ActionInvocation(Invocation):
     """An action's session is committed when it returns. It may have effects that we cannot see."""
 
-    def __init__(self, call: ActiveCall, *, ran_before: bool) -> None:
-        super().__init__(call)
+    def __init__(self, call: ActiveCall, gate: Gate, *, ran_before: bool) -> None:
+        super().__init__(call, gate)
         self._ran_before = ran_before
         self._guard = writes.Guard()
         self._returned = False
@@ -157,19 +148,6 @@ class ActionInvocation(Invocation):
         return "failed" if refused and not (may_have_acted or self._guard.committed) else "unknown"
 
 
-def success(value: Any) -> Outcome:
-    """Raises `NotJson`."""
-    if isinstance(value, str):
-        return Outcome("succeeded", value)
-    if value is None:
-        return Outcome("succeeded", "Done.")
-    text = json_of(value)
-    value = from_json(text)
-    return (
-        Outcome("succeeded", value) if isinstance(value, str) else Outcome("succeeded", text, value)
-    )
-
-
 def action_success(call: ActiveCall, value: Any) -> Outcome:
     """The action has done its work, which a result that cannot be shown must not hide."""
     try:
@@ -180,33 +158,14 @@ def action_success(call: ActiveCall, value: Any) -> Outcome:
         return Outcome("succeeded", f"Done, but the result cannot be shown. {why}".strip())
 
 
-def reviewed(call: ActiveCall, outcome: Outcome) -> Outcome:
-    """The outcome as it may be stored and shown: cleaned, bounded, and past ``after_tool``."""
-    text = bounded(outcome.text) or "(empty)"
-    hooks = call.run.runtime.hooks
+def apply_internal(tx: Transaction, call: ActiveCall) -> None:
+    """An internal tool must raise `ToolError` before it writes anything, if at all."""
+    record = call.record
+    record.status, record.started_at = "open", tx.now
     try:
-        for hook in () if call.tool.essential else hooks["after_tool"]:
-            replacement = hook(call, text)
-            if replacement is False:
-                raise ToolError("a check on it refused it.")
-            text = text if replacement is None else bounded(text_of(replacement))
-    except ToolError as refusal:
-        return _withheld(call, outcome, str(refusal))
-    except Exception as error:
-        hooks.report("after_tool", error)
-        return _withheld(call, outcome, "a check on it failed.")
-    return outcome if text == outcome.text else Outcome(outcome.status, text)
-
-
-def bounded(text: str) -> str:
-    text = clean(text)
-    if len(text) * 4 > STORED_BYTES and len(raw := text.encode()) > STORED_BYTES:
-        return raw[:STORED_BYTES].decode(errors="ignore") + "\n[The rest was too long to keep.]"
-    return text
-
-
-def _withheld(call: ActiveCall, outcome: Outcome, why: str) -> Outcome:
-    """What would go to the client beside the result, such as a component, is withheld with it."""
-    for key in call.metadata.keys() - {"approvalId"}:
-        del call.metadata[key]
-    return Outcome(outcome.status, f"The call {outcome.status}, but its result is withheld: {why}")
+        value = call.tool.function(tx, call, **call.values)
+    except ToolError as error:
+        record.close("failed", str(error))
+    else:
+        if record.status == "open":
+            record.close("succeeded", success(value).text)

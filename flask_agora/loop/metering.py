@@ -1,22 +1,18 @@
 """What every model call shares: counting what it used, and deciding whether to try again."""
 
-from __future__ import annotations
-
 import contextlib
 import random
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from flask_agora.budgets import budget
-from flask_agora.messages import Json, text_tokens
+from flask_agora.budgets.ledger import Spend
+from flask_agora.host.settings import Settings
+from flask_agora.messages import text_tokens
 from flask_agora.providers.base import Chunk, ModelRequest, Provider, ProviderError, Reply
+from flask_agora.providers.catalog import ModelCatalog
 from flask_agora.runs.active import Attempt
 from flask_agora.values.cost import Usage
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 _BACKOFF_SECONDS = 0.25
 _MAX_PAUSE_SECONDS = 30
@@ -52,7 +48,7 @@ class Metered(Attempt):
                 self.output_chars += len(getattr(chunk, "text", "-"))
             yield chunk
 
-    def spend(self, outcome: str) -> budget.Spend:
+    def spend(self, outcome: str) -> Spend:
         usage = self.usage
         if usage is None:
             # A request that was refused is not billed. One that was left unanswered may be.
@@ -61,39 +57,30 @@ class Metered(Attempt):
         if not self.finished:
             seen = max(self.output_chars // 4, text_tokens("".join(self.text)))
             usage = replace(usage, output_tokens=max(usage.output_tokens, seen))
-        return budget.Spend(str(self.model), usage, outcome, self.purpose, self.started_at)
+        return Spend(str(self.model), usage, outcome, self.purpose, self.started_at)
 
 
 class Retries:
     """The attempts of one call: some with its own model, then as many with the fallback."""
 
-    def __init__(self, runtime: Runtime, provider: Provider) -> None:
+    def __init__(self, settings: Settings, catalog: ModelCatalog, provider: Provider) -> None:
         self.provider = provider
-        self._runtime = runtime
+        self._settings, self._catalog = settings, catalog
         self._failures = 0
 
     def after(self, error: ProviderError) -> float:
         """Seconds to wait before the next attempt. Raises the error if there is to be none."""
         if not error.retryable:
             raise error
-        settings = self._runtime.settings
+        settings = self._settings
         self._failures += 1
         pause = error.retry_after or min(
             _BACKOFF_SECONDS * 2 ** min(self._failures - 1, 10), _MAX_PAUSE_SECONDS
         )
         if self._failures < settings.model_attempts and pause <= _MAX_PAUSE_SECONDS:
             return float(pause * random.uniform(1, 1.25))
-        fallback = settings.fallback_model and self._runtime.provider(settings.fallback_model)
+        fallback = settings.fallback_model and self._catalog.provider(settings.fallback_model)
         if not fallback or fallback is self.provider:
             raise error
         self.provider, self._failures = fallback, 0
         return 0
-
-
-def wait_for_hold(reserve: Callable[[], Json | None], pause: Callable[[float], None]) -> Json:
-    deadline = time.monotonic() + budget.WAIT_SECONDS
-    while (hold := reserve()) is None:
-        if time.monotonic() > deadline:
-            raise budget.crowded()
-        pause(random.uniform(0.1, 0.25))
-    return hold

@@ -1,86 +1,151 @@
-"""Gets one reply from the model: within budget, with retries, and every attempt in the ledger."""
+"""Calls a model: within budget, with retries, and with every attempt in the ledger."""
 
+import random
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
-from flask_agora import signals
-from flask_agora.budgets import budget
-from flask_agora.loop import prompt
-from flask_agora.loop.metering import Metered, Retries, wait_for_hold
-from flask_agora.loop.relay import relay
-from flask_agora.messages import Json
-from flask_agora.providers.base import ModelRequest, PromptTooLong, ProviderError, Reply
-from flask_agora.runs.active import ActiveRun, Attempt
-from flask_agora.runs.transaction import Fenced, Transaction
-from flask_agora.values import events
-from flask_agora.values.records import Run
-
-
-def get_reply(run: ActiveRun) -> Reply:
-    """Leaves ``run.attempt`` for the caller to settle, in the transaction that stores the reply."""
-    retries = Retries(run.runtime, run.provider)
-    while True:
-        request = prompt.build_request(run)
-        run.scratch["estimate"] = estimate = prompt.request_tokens(run, request)
-        attempt = Metered(run.provider.model, input_estimate=estimate)
-        begin(run, attempt, request)
-        run.runtime.overheads.remember(run.record, run.scratch["overhead"])
-        try:
-            with attempt.stream(run.provider, request) as chunks:
-                return relay(run, attempt, chunks)
-        except ProviderError as error:
-            finish(run, "failed")
-            if not (isinstance(error, PromptTooLong) and _made_shorter(run, request)):
-                pause(run, retries.after(error))
-                # A run that has fallen back stays there, so its later steps do not wait again.
-                run.provider = retries.provider
+from flask_agora.budgets.holds import Holds
+from flask_agora.budgets.ledger import Ledger
+from flask_agora.budgets.limits import WAIT_SECONDS, crowded
+from flask_agora.budgets.overheads import Overheads
+from flask_agora.budgets.pricing import Pricing
+from flask_agora.host.settings import Settings
+from flask_agora.loop.metering import Metered, Retries
+from flask_agora.loop.payers import Payer, RunPayer, ScopePayer
+from flask_agora.loop.prompt import Prompts
+from flask_agora.loop.relay import ended_early, relay
+from flask_agora.messages import estimate_tokens, text_tokens
+from flask_agora.providers.base import (
+    Chunk,
+    ModelRequest,
+    PromptTooLong,
+    Provider,
+    ProviderError,
+    Reply,
+)
+from flask_agora.providers.catalog import ModelCatalog
+from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.hooks import Hooks
+from flask_agora.runs.leases import Leases
+from flask_agora.runs.transaction import Fenced
+from flask_agora.store.database import Store
+from flask_agora.values.actors import Scope
 
 
-def _made_shorter(run: ActiveRun, request: ModelRequest) -> bool:
-    return any(hook(run, request) for hook in run.runtime.hooks["prompt_too_long"])
+@dataclass
+class ModelCalls:
+    settings: Settings
+    store: Store
+    leases: Leases
+    hooks: Hooks
+    catalog: ModelCatalog
+    prices: Pricing
+    holds: Holds
+    ledger: Ledger
+    overheads: Overheads
+    prompts: Prompts
+
+    def for_step(self, run: ActiveRun) -> Reply:
+        """Streams the reply. Leaves ``run.attempt`` for the caller to charge as it stores it."""
+
+        def build(provider: Provider) -> tuple[ModelRequest, int]:
+            # A run that has fallen back stays there, so its later steps do not wait again.
+            run.provider = provider
+            request = self.prompts.build(run)
+            return request, run.overhead + request.memo.tokens("tokens sent", request.messages)
+
+        def read(attempt: Metered, chunks: Iterator[Chunk]) -> Reply:
+            self.overheads.remember(run.record, run.overhead)
+            return relay(self.hooks, run, attempt, chunks)
+
+        def shorten(request: ModelRequest) -> bool:
+            return any(hook(run, request) for hook in self.hooks.prompt_too_long)
+
+        payer = RunPayer(self.holds, self.ledger, run, is_step=True)
+        return self._call(payer, run.provider, "chat", build, read, shorten)
+
+    def ask(self, scope: Scope, request: ModelRequest, purpose: str, model: Any = None) -> Reply:
+        """From a job or a tool. Raises `ProviderError`, or `Refusal` if the budget is spent."""
+        payer = ScopePayer(self.holds, self.ledger, self.store, self.leases, scope)
+        provider = self.catalog.provider(model)
+        return self._call(payer, provider, purpose, _fixed(request, scope), _whole_reply)
+
+    def ask_in_turn(
+        self, run: ActiveRun, request: ModelRequest, purpose: str, model: Any = None
+    ) -> Reply:
+        """From a hook of the loop, between two steps.
+
+        It takes over the run's hold, which would otherwise be in its way, counts in the run's
+        usage and stops with the run.
+        """
+        payer = RunPayer(self.holds, self.ledger, run)
+        provider = self.catalog.provider(model) if model else run.provider
+        read = partial(_whole_reply, stopped=lambda: run.stopped)
+        return self._call(payer, provider, purpose, _fixed(request, run.record.scope), read)
+
+    @contextmanager
+    def embedding(
+        self, scope: Scope, run_id: str | None, model: str, tokens: int, *, wait: bool
+    ) -> Iterator[Metered]:
+        """Hold this many tokens around a call, which sets the ``usage`` of what it is given.
+
+        Raises `Refusal` if the budget has no room. An owner of ``""`` is the tenant.
+        """
+        attempt = Metered(model, purpose="embedding", input_estimate=tokens)
+        payer = ScopePayer(self.holds, self.ledger, self.store, self.leases, scope, run_id, wait)
+        self._reserve(payer, attempt, max_tokens=0)
+        with payer.calling(attempt):
+            yield attempt
+
+    def _call(
+        self,
+        payer: Payer,
+        provider: Provider,
+        purpose: str,
+        build: Callable[[Provider], tuple[ModelRequest, int]],
+        read: Callable[[Metered, Iterator[Chunk]], Reply],
+        shorten: Callable[[ModelRequest], bool] = lambda request: False,
+    ) -> Reply:
+        """``build`` gives a request and its estimated tokens, for each attempt."""
+        retries = Retries(self.settings, self.catalog, provider)
+        while True:
+            request, estimate = build(retries.provider)
+            attempt = Metered(retries.provider.model, purpose=purpose, input_estimate=estimate)
+            request.max_tokens = self._reserve(payer, attempt, request.max_tokens)
+            try:
+                with payer.calling(attempt), attempt.stream(retries.provider, request) as chunks:
+                    return read(attempt, chunks)
+            except ProviderError as error:
+                if not (isinstance(error, PromptTooLong) and shorten(request)):
+                    payer.pause(retries.after(error))
+
+    def _reserve(self, payer: Payer, attempt: Metered, max_tokens: int) -> int:
+        """Wait for a hold, and return the cap on output that the budget allows."""
+        self.prices.prepare(str(attempt.model))
+        deadline = time.monotonic() + WAIT_SECONDS
+        while (hold := payer.reserve(attempt, max_tokens)) is None:
+            if time.monotonic() > deadline:
+                raise crowded()
+            payer.pause(random.uniform(0.1, 0.25))
+        return min(max_tokens, hold["max_tokens"]) if hold["limits"] else max_tokens
 
 
-def pause(run: ActiveRun, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not run.stopped and run.bell.wait(deadline - time.monotonic()):
-        pass
-    if run.stopped:
-        raise Fenced
+def _fixed(request: ModelRequest, scope: Scope) -> Callable[[Provider], tuple[ModelRequest, int]]:
+    fixed = request.system + (str(request.tools) if request.tools else "")
+    estimate = text_tokens(fixed) + estimate_tokens(request.messages)
+    return lambda _: (replace(request, tenant=scope["tenant"] or None), estimate)
 
 
-def begin(run: ActiveRun, attempt: Metered, request: ModelRequest) -> None:
-    """Reserve, unless the last transaction has, and lower the request's cap to the budget."""
-    run.runtime.prices.prepare(str(attempt.model))
-    hold = run.record.hold
-    fits = hold and (not hold["limits"] or hold["input_tokens"] >= attempt.input_estimate)
-    if not (hold and fits and hold["model"] == attempt.model):
-        hold = wait_for_hold(partial(_reserve, run, attempt, request), partial(pause, run))
-    if hold["limits"]:
-        request.max_tokens = min(request.max_tokens, hold["max_tokens"])
-    signals.notify(signals.model_called, run.runtime.app, run=run.record, model=attempt.model)
-    attempt.started_at = time.time()
-    run.attempt = attempt
-    if run.stopped:
-        raise Fenced
-
-
-def _reserve(run: ActiveRun, attempt: Metered, request: ModelRequest) -> Json | None:
-    with run.commit() as tx:
-        model = str(attempt.model)
-        budget.reserve_for(tx, run.record, model, attempt.input_estimate, request.max_tokens)
-    return run.record.hold
-
-
-def settle(tx: Transaction, run: Run, attempt: Attempt, outcome: str) -> None:
-    if isinstance(attempt, Metered):
-        budget.settle(tx, run, attempt.spend(outcome))
-
-
-def finish(run: ActiveRun, outcome: str) -> None:
-    """Settle an attempt whose reply is not stored, and take back what it streamed."""
-    with run.commit() as tx:
-        if attempt := run.attempt:
-            settle(tx, run.record, attempt, outcome)
-            if attempt.streamed:
-                tx.emit(run.record, events.snapshot_marker(run.thread.last_seq))
-        run.attempt = None
+def _whole_reply(
+    attempt: Metered, chunks: Iterator[Chunk], stopped: Callable[[], bool] = lambda: False
+) -> Reply:
+    for chunk in chunks:
+        if type(chunk) is Reply:
+            return chunk
+        if stopped():
+            raise Fenced
+    raise ended_early()

@@ -1,12 +1,16 @@
 """Builds what the model is sent."""
 
-from flask_agora.governance import gate
+from dataclasses import dataclass
+
+from flask_agora.governance.toolset import Toolset, shown
 from flask_agora.host.callbacks import as_text
 from flask_agora.host.functions import finished
 from flask_agora.host.json_values import is_text
 from flask_agora.messages import Message, clean_all, context_part, text_tokens
 from flask_agora.providers.base import ModelRequest, ToolSpec
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.hooks import Hooks
+from flask_agora.runs.state import Progress
 from flask_agora.store import rows
 from flask_agora.values.memo import Memo
 
@@ -17,65 +21,63 @@ _Ordering = tuple[list[Message], list[Message]]
 """The messages that have their place, and the notes that wait for one."""
 
 
-def add_context(run: ActiveRun) -> None:
-    """Freeze this turn's context into the user's message, so that later prompts start the same.
+@dataclass
+class Prompts:
+    hooks: Hooks
+    toolset: Toolset
 
-    A hook gives text or a context part. A part with a ``key`` stands until the next with that
-    key, and compaction keeps it word for word.
-    """
-    hooks = run.runtime.hooks["context"]
-    message = run.messages[-1] if hooks and run.messages else None
-    if message is None or (message.role, message.run_id) != ("user", run.id):
-        return
-    if run.record.state.get("has_context"):
-        return
-    metadata, sent = dict(message.metadata), len(message.parts)
-    for hook in hooks:
-        # Each goes in at once, so that a later hook can check it.
-        if added := hook(run):
-            part = context_part(added) if isinstance(added, str) else added
-            message.parts.insert(len(message.parts) - sent, clean_all(part))
-    if len(message.parts) > sent or message.metadata != metadata:
-        with run.commit() as tx:
-            rows.update_message(tx.connection, run.thread_id, message)
-            run.record.state["has_context"] = True
+    def add_context(self, run: ActiveRun) -> None:
+        """Freeze this turn's context into the user's message, so that later prompts start the same.
 
+        A hook gives text or a context part. A part with a ``key`` stands until the next with that
+        key, and compaction keeps it word for word.
+        """
+        hooks = self.hooks.context
+        message = run.messages[-1] if hooks and run.messages else None
+        if message is None or (message.role, message.run_id) != ("user", run.id):
+            return
+        if Progress(run.record).has_context:
+            return
+        metadata, sent = dict(message.metadata), len(message.parts)
+        for hook in hooks:
+            # Each goes in at once, so that a later hook can check it.
+            if added := hook(run):
+                part = context_part(added) if isinstance(added, str) else added
+                message.parts.insert(len(message.parts) - sent, clean_all(part))
+        if len(message.parts) > sent or message.metadata != metadata:
+            with run.commit() as tx:
+                rows.update_message(tx.connection, run.thread_id, message)
+                Progress(run.record).has_context = True
 
-def build_request(run: ActiveRun) -> ModelRequest:
-    settings = run.runtime.settings
-    run.scratch["offered"] = offered = gate.offered(run)
-    tools = offered.values()
-    request = ModelRequest(
-        system=_system(run),
-        messages=for_model(run.messages, run.memo),
-        tools=[ToolSpec(tool.name, tool.description, tool.arguments.schema) for tool in tools],
-        max_tokens=settings.max_tokens,
-        tools_off=run.on_last_step,
-        tenant=run.actor.tenant,
-        memo=run.memo,
-    )
-    described = sum(text_tokens(tool.description + tool.schema_text) + 10 for tool in tools)
-    overhead = text_tokens(request.system) + (described + TOOL_USE_TOKENS if tools else 0)
-    run.scratch["overhead"] = overhead
-    for hook in run.runtime.hooks["prompt"]:
-        hook(run, request)
-    return request
+    def build(self, run: ActiveRun) -> ModelRequest:
+        settings = run.settings
+        run.permitted = self.toolset.permitted(run)
+        tools = shown(run.permitted)
+        request = ModelRequest(
+            system=self._system(run),
+            messages=for_model(run.messages, run.memo),
+            tools=[ToolSpec(tool.name, tool.description, tool.arguments.schema) for tool in tools],
+            max_tokens=settings.max_tokens,
+            tools_off=run.on_last_step,
+            tenant=run.actor.tenant,
+            memo=run.memo,
+        )
+        described = sum(text_tokens(tool.description + tool.schema_text) + 10 for tool in tools)
+        run.overhead = text_tokens(request.system) + (described + TOOL_USE_TOKENS if tools else 0)
+        for hook in (*self.hooks.choose_history, *self.hooks.prompt):
+            hook(run, request)
+        return request
 
-
-def request_tokens(run: ActiveRun, request: ModelRequest) -> int:
-    return int(run.scratch["overhead"]) + request.memo.tokens("tokens sent", request.messages)
-
-
-def _system(run: ActiveRun) -> str:
-    instructions = (run.persona and run.persona.instructions) or run.agent.instructions
-    if not isinstance(instructions, str):
-        with run.host():
-            given: object = instructions
-            if not is_text(instructions):  # Some lazy strings are callable.
-                given = finished(instructions, instructions(run.actor), may_yield=True)
-            instructions = as_text(given, f"The instructions of the agent {run.record.agent!r}")
-    extras = (hook(run) for hook in run.runtime.hooks["instructions"])
-    return "\n\n".join(str(text) for text in (instructions, *extras) if text)
+    def _system(self, run: ActiveRun) -> str:
+        instructions = (run.persona and run.persona.instructions) or run.agent.instructions
+        if not isinstance(instructions, str):
+            with run.host():
+                given: object = instructions
+                if not is_text(instructions):  # Some lazy strings are callable.
+                    given = finished(instructions, instructions(run.actor), may_yield=True)
+                instructions = as_text(given, f"The instructions of the agent {run.record.agent!r}")
+        extras = (hook(run) for hook in self.hooks.instructions)
+        return "\n\n".join(str(text) for text in (instructions, *extras) if text)
 
 
 def for_model(messages: list[Message], memo: Memo) -> list[Message]:

@@ -14,6 +14,7 @@ from flask_agora.providers.base import (
     ThinkingDelta,
 )
 from flask_agora.runs.active import ActiveRun, Attempt
+from flask_agora.runs.hooks import Hooks
 from flask_agora.runs.transaction import Fenced
 from flask_agora.streams.writer import Writer
 from flask_agora.values import events
@@ -84,8 +85,8 @@ def chunks_of(reply: Reply) -> Iterator[Chunk]:
     yield reply
 
 
-def relay(run: ActiveRun, attempt: Attempt, chunks: Iterator[Chunk]) -> Reply:
-    for hook in run.runtime.hooks["chunks"]:
+def relay(hooks: Hooks, run: ActiveRun, attempt: Attempt, chunks: Iterator[Chunk]) -> Reply:
+    for hook in hooks.chunks:
         chunks = hook(run, chunks)
     speaker = _Speaker(run.writer, attempt)
     send, keep = run.writer.delta, attempt.text.append
@@ -106,6 +107,10 @@ def relay(run: ActiveRun, attempt: Attempt, chunks: Iterator[Chunk]) -> Reply:
         else:
             speaker.say(chunk)
     if reply is None:
-        raise ProviderError("model_interrupted", "The model's reply ended early.", retryable=True)
+        raise ended_early()
     speaker.finish()
     return reply
+
+
+def ended_early() -> ProviderError:
+    return ProviderError("model_interrupted", "The model's reply ended early.", retryable=True)

@@ -1,27 +1,26 @@
 """Ends a run before its time, leaving a thread that can be sent to again."""
 
-from __future__ import annotations
-
 import copy
 import time
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
-from flask_agora.budgets import budget
-from flask_agora.governance.approvals import transitions
-from flask_agora.loop import model_calls
-from flask_agora.loop.actions import executor
-from flask_agora.loop.invoke import Outcome
+from flask_agora.budgets.ledger import Ledger
+from flask_agora.governance.approvals import settlement
+from flask_agora.loop import endings
+from flask_agora.loop.metering import Metered
 from flask_agora.messages import Message, text_part
-from flask_agora.runs import lifecycle, results
+from flask_agora.runs import results, waits
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.transaction import Transaction, change
+from flask_agora.runs.jobs import Jobs
+from flask_agora.runs.leases import Leases
+from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.state import CallProgress, Progress
+from flask_agora.runs.transaction import Transaction, Transactions
 from flask_agora.store import rows
+from flask_agora.store.database import Store
 from flask_agora.values import events
 from flask_agora.values.errors import RunFailure
 from flask_agora.values.records import Call, Run
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 HOLDER_SECONDS = 2
 """How long a cancel waits for another process to hand in what it has so far."""
@@ -30,109 +29,116 @@ _INTERRUPTED = "The run was stopped while this was running, so its outcome is un
 _STILL_RUNNING = f"{_INTERRUPTED} It runs on, and its outcome will be posted. Do not repeat it."
 
 
-def stop(
-    tx: Transaction,
-    run: Run,
-    status: str,
-    failure: RunFailure | None = None,
-    *,
-    superseded: bool = False,
-) -> None:
-    """If another process holds the run, it is fenced out, and what it has not stored is lost."""
-    if run.ended:
-        return
-    if superseded:
-        run.state["superseded"] = True
-    holder = tx.runtime.leases.holder_of(run)
-    if holder:
-        holder.abandon()
-        _keep_partial(tx, run, holder, status)
-    elif run.holder:
-        budget.settle_lost(tx, run)
-    # While it is `stopping`, nothing that is settled below can wake it.
-    was, run.status = run.status, "stopping"
-    if calls := results.step_calls(tx.connection, run):
-        unsaved = {call.id: call for call in holder.calls} if holder else {}
-        for call in calls:
-            if not call.closed:
-                _close(tx, _latest(call, unsaved.get(call.id)), superseded, failure)
-        message = results.close_step(tx, run, results.step_calls(tx.connection, run))
-        tx.add_message(tx.thread(run.thread_id), message)
-    run.status = was
-    lifecycle.end(tx, run, status, failure)
+@dataclass
+class Stopper:
+    store: Store
+    transactions: Transactions
+    jobs: Jobs
+    leases: Leases
+    ledger: Ledger
 
+    def stop(
+        self,
+        tx: Transaction,
+        run: Run,
+        status: str,
+        failure: RunFailure | None = None,
+        *,
+        superseded: bool = False,
+    ) -> None:
+        """A holder in another process is fenced out, and loses what it has not stored."""
+        if run.ended:
+            return
+        if superseded:
+            Progress(run).superseded = True
+        holder = self.leases.holder_of(run)
+        if holder:
+            holder.abandon()
+            self._keep_partial(tx, run, holder, status)
+        elif run.holder:
+            self.ledger.charge_lost(tx, run)
+        # While it is `stopping`, nothing that is settled below can wake it.
+        was, run.status = run.status, "stopping"
+        if calls := results.step_calls(tx.connection, run):
+            unsaved = {call.id: call for call in holder.calls} if holder else {}
+            for call in calls:
+                if not call.closed:
+                    _close(tx, _latest(call, unsaved.get(call.id)), superseded, failure)
+            message = results.close_step(tx, run, results.step_calls(tx.connection, run))
+            tx.add_message(tx.thread(run.thread_id), message)
+        run.status = was
+        endings.end(tx, run, status, failure)
 
-def _keep_partial(tx: Transaction, run: Run, holder: ActiveRun, status: str) -> None:
-    attempt = holder.attempt
-    if attempt is None:
-        return
-    model_calls.settle(tx, run, attempt, status)
-    thread, text = tx.thread(run.thread_id), "".join(attempt.text)
-    kept = status == "cancelled" and bool(text)
-    if kept:
-        message = Message("assistant", [text_part(text)], attempt.message_id, {"status": status})
-        message.run_id = run.id
-        tx.add_message(thread, message)
-        run.text = message.text
-    if attempt.call_ids or (text and not kept):
-        tx.emit(run, events.snapshot_marker(thread.last_seq))
+    def _keep_partial(self, tx: Transaction, run: Run, holder: ActiveRun, status: str) -> None:
+        attempt = holder.attempt
+        if attempt is None:
+            return
+        if isinstance(attempt, Metered):
+            self.ledger.charge(tx, run, attempt.spend(status))
+        thread, text = tx.thread(run.thread_id), "".join(attempt.text)
+        kept = status == "cancelled" and bool(text)
+        if kept:
+            message = Message(
+                "assistant", [text_part(text)], attempt.message_id, {"status": status}
+            )
+            message.run_id = run.id
+            tx.add_message(thread, message)
+            run.text = message.text
+        if attempt.call_ids or (text and not kept):
+            tx.emit(run, events.snapshot_marker(thread.last_seq))
+
+    def request_cancel(self, tx: Transaction, run: Run, *, superseded: bool = False) -> None:
+        """Stop it, or ask the process that holds it to, so that its partial text is kept."""
+        held = run.holder and (run.lease_until or 0) > tx.now
+        if held and run.holder != self.leases.holder_id:
+            run.cancel_at = run.cancel_at or tx.now
+            tx.connection.execute(
+                rows.runs.update_by_id, {"key": run.id, "cancel_at": run.cancel_at}
+            )
+        else:
+            self.stop(tx, run, "cancelled", superseded=superseded)
+
+    def cancel(self, run: Run) -> Run:
+        """Return the run once it has ended."""
+        with self.jobs.eagerly(), self.transactions.begin(run.root_thread_id) as tx:
+            run = tx.run(run.id)
+            self.request_cancel(tx, run)
+        deadline = time.monotonic() + HOLDER_SECONDS
+        while not run.ended and time.monotonic() < deadline:
+            time.sleep(0.05)
+            with self.store.read() as connection:
+                run = rows.runs.get(connection, run.id) or run
+        return run if run.ended else self.cancel_now(run)
+
+    def cancel_now(self, run: Run) -> Run:
+        with self.transactions.begin(run.root_thread_id) as tx:
+            run = tx.run(run.id)
+            self.stop(tx, run, "cancelled")
+        return run
 
 
 def _latest(stored: Call, unsaved: Call | None) -> Call:
     """Only a read makes progress outside a transaction; all else in memory may be rolled back."""
-    if stored.status == "open" and unsaved and unsaved.state.get("read"):
+    if stored.status == "open" and unsaved and CallProgress(unsaved).read:
         return copy.copy(unsaved)
     return stored
 
 
 def _close(tx: Transaction, call: Call, superseded: bool, failure: RunFailure | None) -> None:
-    approval = rows.approvals.get(tx.connection, call.id) if call.status == "approval" else None
+    approval = rows.approval_of(tx.connection, call) if call.status == "approval" else None
     if approval and approval.status == "approved" and failure:
-        executor.refuse(tx, approval, failure.message)
+        settlement.refuse(tx, approval, failure.message)
         return
     if approval and approval.status != "executing":
         status = "superseded" if superseded and approval.status == "pending" else "cancelled"
-        transitions.settle(
-            tx, approval, Outcome("unknown" if approval.may_have_run else status, "")
-        )
+        settlement.settle(tx, approval, Outcome("unknown" if approval.may_have_run else status, ""))
         return
     if approval:
         call.close("unknown", _STILL_RUNNING)
     elif call.status == "open" and call.started_at:
         call.close("unknown", _INTERRUPTED)
-    elif call.status in ("open", "question"):
+    elif call.status == "open" or ((wait := waits.of(call)) and wait.interrupt):
         call.close("cancelled", "Not run: the run was stopped first.")
     elif not call.closed:
         call.close("cancelled", "Stopped before it finished.")
-    call.state.pop("interrupt", None)
     results.save_call(tx, call)
-
-
-def request_cancel(tx: Transaction, run: Run, *, superseded: bool = False) -> None:
-    """Stop it, or ask the process that holds it to, so that its partial text is kept."""
-    held = run.holder and (run.lease_until or 0) > tx.now
-    if held and run.holder != tx.runtime.id:
-        run.cancel_at = run.cancel_at or tx.now
-        tx.connection.execute(rows.runs.update_by_id, {"key": run.id, "cancel_at": run.cancel_at})
-    else:
-        stop(tx, run, "cancelled", superseded=superseded)
-
-
-def cancel(runtime: Runtime, run: Run) -> Run:
-    """Return the run once it has ended."""
-    with runtime.eagerly(), change(runtime, run.root_thread_id) as tx:
-        run = tx.run(run.id)
-        request_cancel(tx, run)
-    deadline = time.monotonic() + HOLDER_SECONDS
-    while not run.ended and time.monotonic() < deadline:
-        time.sleep(0.05)
-        with runtime.store.read() as connection:
-            run = rows.runs.get(connection, run.id) or run
-    return run if run.ended else cancel_now(runtime, run)
-
-
-def cancel_now(runtime: Runtime, run: Run) -> Run:
-    with change(runtime, run.root_thread_id) as tx:
-        run = tx.run(run.id)
-        stop(tx, run, "cancelled")
-    return run

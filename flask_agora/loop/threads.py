@@ -1,28 +1,29 @@
 """What an owner can do with threads. Somebody else's id is the same as none."""
 
-from __future__ import annotations
-
 import hashlib
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import sqlalchemy as sa
+from flask import Flask
 
-from flask_agora.governance.approvals import transitions
-from flask_agora.loop import stopping
-from flask_agora.loop.invoke import Outcome
+from flask_agora.governance.approvals import settlement
+from flask_agora.loop.stopping import Stopper
 from flask_agora.messages import Json, Message, estimate_tokens
-from flask_agora.runs.transaction import Transaction, change
+from flask_agora.runs.hooks import Hooks
+from flask_agora.runs.jobs import Jobs
+from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.results import CutResults
+from flask_agora.runs.state import Progress
+from flask_agora.runs.transaction import Transaction, Transactions
 from flask_agora.runs.views import message_views, run_view, thread_view
 from flask_agora.store import rows
+from flask_agora.store.database import Store
 from flask_agora.store.tables.core import messages
 from flask_agora.values.actors import Actor
 from flask_agora.values.errors import Refusal, not_found
 from flask_agora.values.events import iso
 from flask_agora.values.records import Run, Thread
 from flask_agora.values.shapes import QueuedView, ResultView, ThreadDetailView
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 _t, _r, _m = rows.threads.c, rows.runs.c, messages.c
 
@@ -32,117 +33,151 @@ def scoped_key(actor: Actor, key: str) -> str:
     return hashlib.sha256(ascii((actor.tenant, actor.owner, key)).encode()).hexdigest()[:32]
 
 
-def text_digest(runtime: Runtime, actor: Actor, text: str) -> str:
-    """Of a message as it was sent. The app's secret keeps a redacted value from being guessed."""
-    return scoped_key(actor, ascii((runtime.app.secret_key, text)))
+@dataclass
+class Threads:
+    app: Flask
+    store: Store
+    transactions: Transactions
+    jobs: Jobs
+    hooks: Hooks
+    stopper: Stopper
 
+    def text_digest(self, actor: Actor, text: str) -> str:
+        """Of a message as sent. The app's secret keeps a redacted value from being guessed."""
+        return scoped_key(actor, ascii((self.app.secret_key, text)))
 
-def find(runtime: Runtime, actor: Actor, id: str, *, made_up: bool = False) -> Thread | None:
-    with runtime.store.read() as connection:
-        thread = rows.threads.get_owned(connection, id, actor.scope)
-        if thread is None and made_up:
-            found = rows.threads.where(connection, _t.alias == scoped_key(actor, id))
-            thread = found[0] if found else None
-    return thread if thread and not (thread.deleted_at or thread.root_id) else None
+    def find(self, actor: Actor, id: str, *, made_up: bool = False) -> Thread | None:
+        with self.store.read() as connection:
+            thread = rows.threads.get_owned(connection, id, actor.scope)
+            if thread is None and made_up:
+                found = rows.threads.where(connection, _t.alias == scoped_key(actor, id))
+                thread = found[0] if found else None
+        return thread if thread and not (thread.deleted_at or thread.root_id) else None
 
+    def owned(self, actor: Actor, id: str) -> Thread:
+        """By its own id, or by the one that its owner's client made up."""
+        thread = self.find(actor, id, made_up=True)
+        if thread is None:
+            raise not_found("thread")
+        return thread
 
-def owned(runtime: Runtime, actor: Actor, id: str) -> Thread:
-    """By its own id, or by the one that its owner's client made up."""
-    thread = find(runtime, actor, id, made_up=True)
-    if thread is None:
-        raise not_found("thread")
-    return thread
-
-
-def owned_run(runtime: Runtime, actor: Actor, id: str) -> Run:
-    with runtime.store.read() as connection:
-        run = rows.runs.get_owned(connection, id, actor.scope)
-        thread = run and rows.threads.get(connection, run.root_thread_id)
-    if not (run and thread) or thread.deleted_at:
-        raise not_found("run")
-    return run
-
-
-def run_result(runtime: Runtime, actor: Actor, id: str) -> ResultView:
-    run = owned_run(runtime, actor, id)
-    with runtime.store.read() as connection:
-        return run_view(connection, run)
-
-
-def listing(
-    runtime: Runtime, actor: Actor, before: tuple[float, str] | None, limit: int
-) -> list[Thread]:
-    """The most recently used first."""
-    query = (
-        rows.threads.table.select()
-        .where(rows.owned(rows.threads.table, actor.scope), ~_t.hidden, _t.deleted_at.is_(None))
-        .order_by(_t.updated_at.desc(), _t.id.desc())
-        .limit(limit)
-    )
-    if before:
-        time, id = before
-        query = query.where(_t.updated_at <= time, (_t.updated_at < time) | (_t.id < id))
-    with runtime.store.read() as connection:
-        return rows.threads.fetch(connection, query)
-
-
-def detail(runtime: Runtime, thread: Thread) -> ThreadDetailView:
-    with runtime.store.read() as connection:
-        stored = rows.read_messages(connection, thread.id)
-    return {
-        **thread_view(thread),
-        "messages": message_views(stored),
-        "queue": queue(runtime, thread),
-    }
-
-
-def queue(runtime: Runtime, thread: Thread) -> list[QueuedView]:
-    if not thread.queued:
-        return []
-    with runtime.store.read() as connection:
-        waiting = _r.thread_id == thread.id, _r.status == "queued"
-        runs = rows.runs.where(connection, *waiting, order=_r.number)
-    return [
-        {
-            "runId": run.id,
-            "message": Message("user", **run.state["message"]).text,
-            "createdAt": iso(run.created_at),
-        }
-        for run in runs
-    ]
-
-
-def withdraw(runtime: Runtime, thread: Thread, run_id: str) -> None:
-    with change(runtime, thread.id) as tx:
-        run = tx.run(run_id)
-        if run.thread_id != thread.id:
+    def owned_run(self, actor: Actor, id: str) -> Run:
+        with self.store.read() as connection:
+            run = rows.runs.get_owned(connection, id, actor.scope)
+            thread = run and rows.threads.get(connection, run.root_thread_id)
+        if not (run and thread) or thread.deleted_at:
             raise not_found("run")
-        if run.status != "queued":
-            raise Refusal(409, "not_queued", "That message is no longer queued.")
-        stopping.stop(tx, run, "cancelled")
+        return run
 
+    def run_result(self, actor: Actor, id: str) -> ResultView:
+        run = self.owned_run(actor, id)
+        with self.store.read() as connection:
+            return run_view(connection, run)
 
-def update(runtime: Runtime, thread: Thread, **values: str | None) -> Thread:
-    with change(runtime, thread.id) as tx:
-        for name, value in values.items():
-            setattr(tx.root, name, value)
-    return tx.root
+    def listing(self, actor: Actor, before: tuple[float, str] | None, limit: int) -> list[Thread]:
+        """The most recently used first."""
+        query = (
+            rows.threads.table.select()
+            .where(rows.owned(rows.threads.table, actor.scope), ~_t.hidden, _t.deleted_at.is_(None))
+            .order_by(_t.updated_at.desc(), _t.id.desc())
+            .limit(limit)
+        )
+        if before:
+            time, id = before
+            query = query.where(_t.updated_at <= time, (_t.updated_at < time) | (_t.id < id))
+        with self.store.read() as connection:
+            return rows.threads.fetch(connection, query)
 
+    def detail(self, thread: Thread) -> ThreadDetailView:
+        with self.store.read() as connection:
+            stored = rows.read_messages(connection, thread.id)
+        return {
+            **thread_view(thread),
+            "messages": message_views(stored),
+            "queue": self.queue(thread),
+        }
 
-def delete(runtime: Runtime, thread: Thread) -> None:
-    """Hide it and stop all that it has going on. Its rows stay until they are pruned or erased."""
-    with runtime.eagerly(), change(runtime, thread.id) as tx:
-        tx.root.deleted_at, tx.root.alias = tx.now, None
-        others = sa.select(_t.id).where(_t.root_id == thread.id)
-        ids = [thread.id, *tx.connection.scalars(others)]
-        live = tx.runs(_r.thread_id.in_(ids), _r.ended_at.is_(None))
-        # The queued go first, or stopping the active run would start one.
-        for run in sorted(live, key=lambda run: run.status != "queued"):
-            stopping.stop(tx, run, "cancelled")
-        column = rows.approvals.c
-        pending = column.thread_id == thread.id, column.status == "pending"
-        for approval in rows.approvals.where(tx.connection, *pending):
-            transitions.settle(tx, approval, Outcome("cancelled", ""))
+    def queue(self, thread: Thread) -> list[QueuedView]:
+        if not thread.queued:
+            return []
+        with self.store.read() as connection:
+            waiting = _r.thread_id == thread.id, _r.status == "queued"
+            runs = rows.runs.where(connection, *waiting, order=_r.number)
+        return [
+            {
+                "runId": run.id,
+                "message": Message("user", **Progress(run).message or {}).text,
+                "createdAt": iso(run.created_at),
+            }
+            for run in runs
+        ]
+
+    def withdraw(self, thread: Thread, run_id: str) -> None:
+        with self.transactions.begin(thread.id) as tx:
+            run = tx.run(run_id)
+            if run.thread_id != thread.id:
+                raise not_found("run")
+            if run.status != "queued":
+                raise Refusal(409, "not_queued", "That message is no longer queued.")
+            self.stopper.stop(tx, run, "cancelled")
+
+    def update(self, thread: Thread, **values: str | None) -> Thread:
+        with self.transactions.begin(thread.id) as tx:
+            for name, value in values.items():
+                setattr(tx.root, name, value)
+        return tx.root
+
+    def delete(self, thread: Thread) -> None:
+        """Hide a thread and stop its work. Its rows stay until they are pruned or erased."""
+        with self.jobs.eagerly(), self.transactions.begin(thread.id) as tx:
+            tx.root.deleted_at, tx.root.alias = tx.now, None
+            others = sa.select(_t.id).where(_t.root_id == thread.id)
+            ids = [thread.id, *tx.connection.scalars(others)]
+            live = tx.runs(_r.thread_id.in_(ids), _r.ended_at.is_(None))
+            # The queued go first, or stopping the active run would start one.
+            for run in sorted(live, key=lambda run: run.status != "queued"):
+                self.stopper.stop(tx, run, "cancelled")
+            column = rows.approvals.c
+            pending = column.thread_id == thread.id, column.status == "pending"
+            for approval in rows.approvals.where(tx.connection, *pending):
+                settlement.settle(tx, approval, Outcome("cancelled", ""))
+
+    def fork(self, thread: Thread, message_id: str | None) -> Thread:
+        """Copy the messages up to this one into a new thread, each call with its result."""
+        with self.store.read() as connection:
+            stored = rows.read_messages(connection, thread.id)
+        end = len(stored) if message_id is None else _index_of(stored, message_id) + 1
+        kept = stored[:end]
+        last = next((message for message in reversed(kept) if message.role != "note"), None)
+        if last and last.calls:
+            answer = next((message for message in stored[end:] if message.role == "tool"), None)
+            kept = [*kept, answer] if answer else [m for m in kept if m is not last]
+        copy = Thread(
+            **thread.scope,
+            title=thread.title,
+            agent=thread.agent,
+            persona=thread.persona,
+            model=thread.model,
+            last_seq=kept[-1].seq if kept else 0,
+        )
+        CutResults(copy).exist = CutResults(thread).exist
+        with self.transactions.begin(copy) as tx:
+            if kept:
+                rows.insert_messages(tx.connection, copy, *kept)
+            for hook in self.hooks.fork:
+                hook(tx, thread, copy)
+        return copy
+
+    def give_feedback(self, thread: Thread, message_id: str, feedback: Json | None) -> None:
+        with self.transactions.begin(thread.id) as tx:
+            is_it = (_m.thread_id == thread.id) & (_m.id == message_id) & (_m.role == "assistant")
+            row = tx.connection.execute(sa.select(_m.seq, _m.metadata).where(is_it)).first()
+            if row is None:
+                raise not_found("message")
+            metadata = {k: v for k, v in (row.metadata or {}).items() if k != "feedback"}
+            if feedback:
+                metadata["feedback"] = feedback
+            tx.connection.execute(messages.update().where(is_it).values(metadata=metadata))
 
 
 def _index_of(stored: list[Message], message_id: str) -> int:
@@ -150,33 +185,6 @@ def _index_of(stored: list[Message], message_id: str) -> int:
         if message_id == message.id or any(p.get("id") == message_id for p in message.parts):
             return index
     raise not_found("message")
-
-
-def fork(runtime: Runtime, thread: Thread, message_id: str | None) -> Thread:
-    """A new thread with the messages up to this one. A call is never copied without its result."""
-    with runtime.store.read() as connection:
-        stored = rows.read_messages(connection, thread.id)
-    end = len(stored) if message_id is None else _index_of(stored, message_id) + 1
-    kept = stored[:end]
-    last = next((message for message in reversed(kept) if message.role != "note"), None)
-    if last and last.calls:
-        answer = next((message for message in stored[end:] if message.role == "tool"), None)
-        kept = [*kept, answer] if answer else [m for m in kept if m is not last]
-    copy = Thread(
-        **thread.scope,
-        title=thread.title,
-        agent=thread.agent,
-        persona=thread.persona,
-        model=thread.model,
-        last_seq=kept[-1].seq if kept else 0,
-        state={"paged": True} if thread.state.get("paged") else {},
-    )
-    with change(runtime, copy) as tx:
-        if kept:
-            rows.insert_messages(tx.connection, copy, *kept)
-        for hook in runtime.hooks["fork"]:
-            hook(tx, thread, copy)
-    return copy
 
 
 def drop_last_answer(tx: Transaction) -> None:
@@ -190,20 +198,8 @@ def drop_last_answer(tx: Transaction) -> None:
         raise Refusal(409, "nothing_to_regenerate", "This thread has no message to answer.")
     turn = [m for m in rows.read_messages(tx.connection, thread.id, asked) if m.role != "note"]
     runs = tx.runs(_r.id.in_({message.run_id for message in turn}))
-    if any(run.state.get("asked") or run.state.get("delegated") for run in runs):
+    if any(progress.has_approvals or progress.has_children for progress in map(Progress, runs)):
         asked = max((message.seq for message in turn if message.role == "tool"), default=asked)
     dropped = [message for message in turn if message.seq > max(asked, thread.history_from)]
     tx.connection.execute(messages.delete().where(of_thread, _m.seq.in_([m.seq for m in dropped])))
     thread.context_tokens = max(thread.context_tokens - estimate_tokens(dropped), 0)
-
-
-def give_feedback(runtime: Runtime, thread: Thread, message_id: str, feedback: Json | None) -> None:
-    with change(runtime, thread.id) as tx:
-        is_it = (_m.thread_id == thread.id) & (_m.id == message_id) & (_m.role == "assistant")
-        row = tx.connection.execute(sa.select(_m.seq, _m.metadata).where(is_it)).first()
-        if row is None:
-            raise not_found("message")
-        metadata = {k: v for k, v in (row.metadata or {}).items() if k != "feedback"}
-        if feedback:
-            metadata["feedback"] = feedback
-        tx.connection.execute(messages.update().where(is_it).values(metadata=metadata))

@@ -14,11 +14,13 @@ from flask_agora.values.errors import ConfigurationError, Refusal
 from flask_agora.values.shapes import ModelView
 
 
-class Catalog:
+class ModelCatalog:
     """A run keeps only an id, so that any process finds the same provider for it."""
 
     def __init__(self, settings: Settings, declarations: Declarations) -> None:
         self._settings, self._declarations = settings, declarations
+        self.override: Provider | None = None
+        """Takes the place of every model, in a host's tests."""
         self._labels: dict[str, str] = {}
         self._providers: dict[str, Provider] = {}
         for choice in settings.models:
@@ -30,6 +32,9 @@ class Catalog:
 
     def provider(self, model: Any = None) -> Provider:
         """The provider of a catalog id, a model id or an object; by default, of ``AGORA_MODEL``."""
+        return self.override or self._resolve(model)
+
+    def _resolve(self, model: Any) -> Provider:
         model = model or self._settings.model or providers.DEFAULT_MODEL
         if not isinstance(model, str):
             provider: Provider = model
@@ -45,7 +50,7 @@ class Catalog:
         models = [agent.model for agent in self._declarations.agents.values()]
         fallback = self._settings.fallback_model
         return [
-            self.provider(m) for m in (*models, *self._labels, *([fallback] if fallback else ()))
+            self._resolve(m) for m in (*models, *self._labels, *([fallback] if fallback else ()))
         ]
 
     def caches_long(self, model: str) -> bool:

@@ -1,6 +1,7 @@
 """Templates, their translation, and the headers of every page."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from flask import Response, current_app, request, url_for
@@ -8,12 +9,10 @@ from jinja2 import Environment
 from markupsafe import Markup
 from pydantic_core import to_json
 
-from flask_agora.messages import Json
 from flask_agora.routing.markdown import render_markdown
 from flask_agora.routing.responses import refusal_response
-from flask_agora.routing.routes import Caller
+from flask_agora.routing.routes import Caller, F
 from flask_agora.routing.translation import locale, translate
-from flask_agora.runtime import get_runtime
 from flask_agora.values.errors import Refusal
 
 CSP = (
@@ -28,6 +27,13 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_template_globals: dict[str, Callable[..., Any]] = {}
+
+
+def template_global(function: F) -> F:
+    """Let our templates call a feature's function, by its name."""
+    _template_globals[function.__name__] = function
+    return function
 
 
 def as_text(value: Any) -> str:
@@ -48,13 +54,6 @@ def label(name: str) -> str:
     return translate(words[0].upper() + words[1:])
 
 
-def draw_view(view: Json) -> Markup | str:
-    """A component, or its text if generative UI has since been switched off."""
-    genui = get_runtime().features.get("genui")
-    drawn: Markup | str = genui.render(view) if genui else view["text"]
-    return drawn
-
-
 def environment() -> Environment:
     """Finds the host's templates first, but has its own syntax and always escapes."""
     found: Environment | None = current_app.extensions.get("agora.templates")
@@ -73,7 +72,7 @@ def environment() -> Environment:
         found.globals |= host.globals | {
             "_": translate,
             "request": request,
-            "draw_view": draw_view,
+            **_template_globals,
             "asset": lambda name: url_for("agora.static", filename=name),
             "language": lambda: locale().replace("_", "-"),
             "has_route": lambda name: f"agora.{name}" in current_app.view_functions,

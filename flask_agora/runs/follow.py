@@ -1,22 +1,22 @@
 """Follows a run or a thread, from any process, holding no connection while it waits."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Self
+from dataclasses import dataclass
+from typing import Self
 
+from flask_agora.host.settings import Settings
+from flask_agora.host.tasks import Shutdown
+from flask_agora.runs.leases import Leases
 from flask_agora.runs.reader import NO_CURSOR, Frame, Reader
 from flask_agora.runs.views import closing_event
 from flask_agora.store import rows
-from flask_agora.store.database import UNAVAILABLE
+from flask_agora.store.database import UNAVAILABLE, Store
+from flask_agora.streams.hub import Hub
 from flask_agora.streams.log import Entry
 from flask_agora.values import events
 from flask_agora.values.events import Event
 from flask_agora.values.records import Run
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 IN_TRANSIT_SECONDS = 0.5
 """How long to wait for an event that another process may not have written out yet."""
@@ -27,10 +27,10 @@ THREAD_SECONDS = 600
 class Follower:
     """Subscribes when it is made, so it must be closed, whether or not it is read."""
 
-    def __init__(self, runtime: Runtime, thread_id: str, run_id: str | None) -> None:
-        self._runtime, self._thread_id = runtime, thread_id
-        self._subscription = runtime.hub.subscribe(thread_id)
-        self._reader = Reader(runtime, thread_id, run_id)
+    def __init__(self, source: "Followers", thread_id: str, run_id: str | None) -> None:
+        self._source, self._thread_id = source, thread_id
+        self._subscription = source.hub.subscribe(thread_id)
+        self._reader = Reader(source.store, thread_id, run_id)
         self._suspicious = False
         self._done = False
 
@@ -44,17 +44,17 @@ class Follower:
         return (event for batch in self.batches() for _, event in batch)
 
     def close(self) -> None:
-        self._runtime.hub.unsubscribe(self._subscription)
+        self._source.hub.unsubscribe(self._subscription)
 
     def batches(self) -> Iterator[list[Frame]]:
         """All that is ready each time. An empty batch says that it is time for a heartbeat."""
-        heartbeat = self._runtime.settings.heartbeat_seconds
+        heartbeat = self._source.settings.heartbeat_seconds
         with self:
             frames = self._reader.take()
             # The first byte must not wait, unless it is the first event that is about to come.
             if frames or self._subscription.remote:
                 yield frames
-            while not (self._over() or self._runtime.shutdown.overdue):
+            while not (self._over() or self._source.shutdown.overdue):
                 # Entries that this reader is not shown, such as another run's, do not put it off.
                 due = time.monotonic() + (IN_TRANSIT_SECONDS if self._suspicious else heartbeat)
                 while True:
@@ -91,7 +91,7 @@ class Follower:
 
     def _close_from_store(self, run_id: str) -> bool:
         """End the run's stream if the store says that it is over. Return whether it is."""
-        with self._runtime.store.read() as connection:
+        with self._source.store.read() as connection:
             run = rows.runs.get(connection, run_id)
             if run is None:
                 closing = events.run_error("not_found", "The run was deleted.")
@@ -107,7 +107,7 @@ class Follower:
 
     def _history(self, expected: Callable[[Entry], bool] | None) -> list[Entry]:
         """The log so far. If it lacks an ``expected`` entry, wait a moment for that to come."""
-        history = self._runtime.hub.catch_up(self._subscription)
+        history = self._source.hub.catch_up(self._subscription)
         deadline = time.monotonic() + IN_TRANSIT_SECONDS
         while expected and not any(map(expected, history)) and time.monotonic() < deadline:
             history += self._subscription.take(deadline - time.monotonic())
@@ -126,8 +126,8 @@ def _starts(entry: Entry) -> bool:
 class RunFollower(Follower):
     """Made before its run starts, it reads from memory alone. Otherwise call `attach`."""
 
-    def __init__(self, runtime: Runtime, run: Run) -> None:
-        super().__init__(runtime, run.thread_id, run.id)
+    def __init__(self, source: "Followers", run: Run) -> None:
+        super().__init__(source, run.thread_id, run.id)
         self._run = run
 
     def attach(self, cursor: str | None = None) -> Self:
@@ -187,7 +187,7 @@ class RunFollower(Follower):
 
     def _check_store(self) -> None:
         if not self._subscription.remote:
-            if self._runtime.leases.holder_of(self._run):
+            if self._source.leases.holder_of(self._run):
                 return
             self._reader.read(self._history(None))
         if not self._reader.finished:
@@ -198,9 +198,14 @@ class ThreadFollower(Follower):
     """Starts with the run in progress, if there is one. ``snapshot`` puts the messages first."""
 
     def __init__(
-        self, runtime: Runtime, thread_id: str, cursor: str | None = None, *, snapshot: bool = False
+        self,
+        source: "Followers",
+        thread_id: str,
+        cursor: str | None = None,
+        *,
+        snapshot: bool = False,
     ) -> None:
-        super().__init__(runtime, thread_id, None)
+        super().__init__(source, thread_id, None)
         self._deadline = time.monotonic() + THREAD_SECONDS
         try:
             self._attach(cursor, snapshot)
@@ -224,13 +229,13 @@ class ThreadFollower(Follower):
         elif snapshot or cursor:
             reader.snapshot()
         else:
-            with self._runtime.store.read() as connection:
+            with self._source.store.read() as connection:
                 thread = rows.threads.get(connection, self._thread_id)
             reader.last_seq = thread.last_seq if thread else 0
         reader.read(history[start:])
 
     def _over(self) -> bool:
-        due = self._runtime.shutdown.begun or time.monotonic() > self._deadline
+        due = self._source.shutdown.begun or time.monotonic() > self._deadline
         return self._done or (due and self._reader.run is None)
 
     def _check_store(self) -> None:
@@ -238,10 +243,29 @@ class ThreadFollower(Follower):
         if reader.run:
             self._close_from_store(reader.run[0])
             return
-        with self._runtime.store.read() as connection:
+        with self._source.store.read() as connection:
             thread = rows.threads.get(connection, self._thread_id)
         if thread is None or thread.deleted_at:
             self._done = True
         elif self._confirmed(reader.stale or thread.last_seq > reader.last_seq):
             reader.snapshot()
             reader.last_seq = thread.last_seq
+
+
+@dataclass
+class Followers:
+    """Makes each `Follower`, and holds what they share."""
+
+    settings: Settings
+    store: Store
+    hub: Hub
+    leases: Leases
+    shutdown: Shutdown
+
+    def of_run(self, run: Run) -> RunFollower:
+        return RunFollower(self, run)
+
+    def of_thread(
+        self, id: str, cursor: str | None = None, *, snapshot: bool = False
+    ) -> ThreadFollower:
+        return ThreadFollower(self, id, cursor, snapshot=snapshot)

@@ -1,18 +1,13 @@
 """Proxies to what a tool or a hook is working for."""
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from werkzeug.local import LocalProxy
 
+from flask_agora.runs.active import ActiveRun, actor_var, run_var
+from flask_agora.runs.active_call import ActiveCall, call_var
 from flask_agora.values.actors import Actor
-
-if TYPE_CHECKING:
-    from flask_agora.runs.active import ActiveCall, ActiveRun
-
-actor_var: ContextVar[Actor] = ContextVar("agora.actor")
-run_var: ContextVar[Any] = ContextVar("agora.run")
-call_var: ContextVar[Any] = ContextVar("agora.call")
 
 
 def _proxy(variable: ContextVar[Any], name: str) -> Any:
@@ -20,5 +15,5 @@ def _proxy(variable: ContextVar[Any], name: str) -> Any:
 
 
 current_actor: Actor = _proxy(actor_var, "current_actor")
-current_run: "ActiveRun" = _proxy(run_var, "current_run")
-current_call: "ActiveCall" = _proxy(call_var, "current_call")
+current_run: ActiveRun = _proxy(run_var, "current_run")
+current_call: ActiveCall = _proxy(call_var, "current_call")

@@ -1,73 +1,140 @@
-"""Work for `rq worker`, or without Redis for a few threads.
+"""Runs jobs: in line, on a thread, or in `rq worker`. Without Redis, threads stand in for that.
 
-A job carries ids only and claims its row in SQL, so one that is lost or doubled is harmless.
+A job carries one id and claims its row in SQL, so one that is doubled is harmless.
 """
-
-from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
+from flask import Flask
+
+from flask_agora.host.settings import Settings
+from flask_agora.host.tasks import Shutdown, Tasks
+from flask_agora.runs import outbox
+from flask_agora.runs.outbox import Job, OutboxEntry, Place
+from flask_agora.store.database import Store
 
 log = logging.getLogger(__name__)
 
 ENTRY_POINT = "flask_agora.worker.perform"
+AGAIN = True
+"""What a handler returns to keep its outbox entry, so that it is called again later."""
 _DAY = 24 * 3600
-Job = Callable[..., Any]
-"""A function at the top of a module, called as ``job(runtime, *ids)``."""
+
+Handler = Callable[[str], bool | None]
 
 
 class Jobs:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._waiting: set[str] = set()
-        self._slots = threading.Semaphore(runtime.settings.job_threads)
+    def __init__(
+        self,
+        app: Flask,
+        settings: Settings,
+        store: Store,
+        tasks: Tasks,
+        shutdown: Shutdown,
+        redis: Any,
+    ) -> None:
+        self.redis = redis
+        self._app, self._settings, self._store = app, settings, store
+        self._tasks, self._shutdown = tasks, shutdown
+        self._handlers: dict[str, tuple[Job, Handler]] = {}
+        self._pending: set[str] = set()
+        self._slots = threading.Semaphore(settings.job_threads)
 
-    def enqueue(self, job: Job, *ids: str) -> None:
-        """Does nothing if the same job is still waiting for its turn."""
-        name = ":".join(("agora:job", job.__name__, *ids))
-        runtime = self._runtime
-        if runtime.eager:
-            runtime.tasks.spawn(job, runtime, *ids)
-        elif runtime.redis is not None:
-            self._send(name, job, ids)
-        elif name not in self._waiting:
-            self._waiting.add(name)
-            runtime.tasks.spawn(self._run_here, name, job, ids)
+    @property
+    def eager(self) -> bool:
+        return self._settings.is_eager(self._app)
+
+    def eagerly(self) -> AbstractContextManager[None]:
+        """Wrap whatever starts work, so that in eager mode the work is done on return."""
+        return self._tasks.settled() if self.eager else nullcontext()
+
+    def handle(self, job: Job, handler: Handler) -> None:
+        self._handlers[job.name] = job, handler
+
+    def start(self, job: Job, subject: str, place: Place | None = None) -> None:
+        """With no outbox entry: for work that an entry or a lease stands for already."""
+        self._dispatch(place or job.place, job.name, subject, "")
+
+    def start_entry(self, entry: OutboxEntry) -> None:
+        self._dispatch(entry.place, entry.job, entry.subject, entry.id)
+
+    def start_due(self) -> Iterator[Job]:
+        """Start the jobs whose time has come, or whose last start was lost, and yield each."""
+        for entry in outbox.due(self._store):
+            job = self._handlers[entry.job][0] if entry.job in self._handlers else None
+            # An entry of a feature that is off waits until it is on again.
+            backoff = job is None or job.backs_off
+            if (
+                outbox.postpone(self._store, entry, self._settings.lease_seconds, backoff=backoff)
+                and job
+            ):
+                try:
+                    self.start_entry(entry)
+                except Exception:
+                    log.exception("The job %s failed on %s.", entry.job, entry.subject)
+                yield job
+
+    def run(self, name: str, subject: str = "", entry_id: str = "") -> None:
+        if name not in self._handlers:
+            log.warning("There is no job named %r here. If it is owed, it is sent again.", name)
+        elif not self._handlers[name][1](subject) and entry_id:
+            outbox.remove(self._store, entry_id)
 
     def queue(self) -> Any:
         from rq import Queue
 
-        return Queue(self._runtime.settings.queue, connection=self._runtime.redis)
+        return Queue(self._settings.queue, connection=self.redis)
 
-    def _send(self, name: str, job: Job, ids: tuple[str, ...]) -> None:
+    def _dispatch(self, place: Place, name: str, subject: str, entry_id: str) -> None:
+        key, job = f"agora:job:{name}:{subject}", (name, subject, entry_id)
+        if place == "inline":
+            self.run(*job)
+        elif place == "task" or self.eager:
+            # The sweeper sends an entry again while its job waits, as for a database that is down.
+            if entry_id not in self._pending:
+                self._pending.update([entry_id] if entry_id else ())
+                self._tasks.spawn(self._run_as_a_task, job)
+        elif self.redis is not None:
+            self._enqueue(key, job)
+        elif key not in self._pending:
+            self._pending.add(key)
+            self._tasks.spawn(self._run_in_a_slot, key, job)
+
+    def _run_as_a_task(self, job: tuple[str, str, str]) -> None:
+        try:
+            self.run(*job)
+        finally:
+            self._pending.discard(job[2])
+
+    def _enqueue(self, key: str, job: tuple[str, str, str]) -> None:
+        """Does nothing if the same job is still in the queue."""
         from redis import RedisError
 
         try:
             queue = self.queue()
             # Ids cannot be reused: RQ would delete a waiting job when its running namesake ends.
-            last = queue.connection.get(name)
+            last = queue.connection.get(key)
             if last is None or queue.get_job_position(last.decode()) is None:
                 job_id = queue.enqueue(
                     ENTRY_POINT,
-                    args=(f"{job.__module__}:{job.__name__}", *ids),
-                    description=name,
+                    args=job,
+                    description=key,
                     # Tools have timeouts of their own, and RQ's would cut an action in half.
                     job_timeout=-1,
                     result_ttl=0,
                     failure_ttl=_DAY,
                 ).id
-                queue.connection.set(name, job_id, ex=_DAY)
+                queue.connection.set(key, job_id, ex=_DAY)
         except RedisError as error:
-            log.warning("Could not enqueue %s, which will be sent again: %r", name, error)
+            log.warning("Could not enqueue %s, which will be sent again: %r", key, error)
 
-    def _run_here(self, name: str, job: Job, ids: tuple[str, ...]) -> None:
+    def _run_in_a_slot(self, key: str, job: tuple[str, str, str]) -> None:
         with self._slots:
-            self._waiting.discard(name)
+            self._pending.discard(key)
             # An action begun now could be cut off. A sweep elsewhere sends the job again.
-            if not self._runtime.shutdown.begun:
-                job(self._runtime, *ids)
+            if not self._shutdown.begun:
+                self.run(*job)

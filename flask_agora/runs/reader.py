@@ -1,18 +1,13 @@
 """Makes one client's stream well-formed, whatever was lost, repeated or reordered on the way."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from flask_agora.runs.views import message_views
 from flask_agora.store import rows
+from flask_agora.store.database import Store
 from flask_agora.streams.log import Entry
 from flask_agora.values import events
 from flask_agora.values.events import Event
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 Frame = tuple[str, Event]
 """An event and its SSE id."""
@@ -38,8 +33,8 @@ _SPAN_OF = {
 
 
 class Reader:
-    def __init__(self, runtime: Runtime, thread_id: str, only_run: str | None = None) -> None:
-        self._runtime, self._thread_id, self._only_run = runtime, thread_id, only_run
+    def __init__(self, store: Store, thread_id: str, only_run: str | None = None) -> None:
+        self._store, self._thread_id, self._only_run = store, thread_id, only_run
         self.run: tuple[str, int] | None = None
         """The run and segment whose stream is open."""
         self.finished = False
@@ -98,7 +93,7 @@ class Reader:
 
     def snapshot(self, up_to: int | None = None, id: str = NO_CURSOR) -> None:
         self._close_spans(sub_agents=False)
-        with self._runtime.store.read() as connection:
+        with self._store.read() as connection:
             messages = rows.read_messages(connection, self._thread_id)
         if up_to is not None:
             up_to = max(up_to, self._snapshot_seq)

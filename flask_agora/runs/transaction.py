@@ -4,28 +4,31 @@ Whatever changes a thread, its runs, its calls or its approvals first locks the 
 Sub-agents lock the user's thread, so a whole tree of runs has one lock and no lock order.
 """
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 from blinker import NamedSignal
+from flask import Flask
 
 from flask_agora import signals
+from flask_agora.host.settings import Settings
 from flask_agora.messages import Message, clean_all
+from flask_agora.runs import outbox
+from flask_agora.runs.jobs import Jobs
+from flask_agora.runs.outbox import Job, Place
+from flask_agora.runs.state import is_awaited, stream_of
 from flask_agora.store import rows
-from flask_agora.streams.writer import Writer
+from flask_agora.store.database import Store
+from flask_agora.streams.writer import Writer, Writers
 from flask_agora.values.errors import not_found
 from flask_agora.values.events import Event
 from flask_agora.values.records import Run, Thread
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +42,9 @@ class Fenced(Exception):
 class Transaction:
     """Threads and runs are written once, at the end; events go out only after the commit."""
 
-    def __init__(self, runtime: Runtime, connection: sa.Connection, root: Thread) -> None:
-        self.runtime, self.connection, self.root = runtime, connection, root
+    def __init__(self, source: "Transactions", connection: sa.Connection, root: Thread) -> None:
+        self.connection, self.root = connection, root
+        self.app, self.settings, self._source = source.app, source.settings, source
         self.now = time.time()
         self._threads = {root.id: root}
         self._runs: dict[str, Run] = {}
@@ -50,6 +54,10 @@ class Transaction:
         self._writers: dict[str | None, Writer] = {}
         self._events: list[tuple[Run | None, Event, int, bool]] = []
         self._afterwards: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+
+    @property
+    def lease_end(self) -> float:
+        return self.now + self.settings.lease_seconds
 
     def thread(self, id: str) -> Thread:
         if id not in self._threads:
@@ -104,14 +112,41 @@ class Transaction:
         """Into a run's stream, or with no run, into the stream of the user's thread alone."""
         self._events.append((run, event, segment, thread_only))
 
+    def schedule(
+        self, job: Job, subject: str, *, at: float | None = None, place: Place | None = None
+    ) -> None:
+        """Put a job in the outbox, to start after the commit, or else ``at`` that time."""
+        entry = outbox.add(
+            self.connection,
+            job,
+            subject,
+            place=place,
+            tenant=self.root.tenant,
+            thread_id=self.root.id,
+            due_at=self.lease_end if at is None else at,
+        )
+        if at is None:
+            self.after(self._source.jobs.start_entry, entry)
+
+    def unschedule(self, job: Job, subject: str) -> None:
+        outbox.cancel(self.connection, job, subject, self.root.id)
+
+    def start(self, job: Job, subject: str, place: Place | None = None) -> None:
+        """Start a job after the commit. Only for work that a lease stands for."""
+        self.after(self._source.jobs.start, job, subject, place)
+
+    def changed_status(self, run: Run) -> None:
+        for listener in self._source.listeners:
+            listener(self, run)
+
     def after(self, function: Callable[..., Any], *arguments: Any) -> None:
-        """Call this once committed. It must be something that the sweeper can make up for."""
+        """Call this once committed. A crash may lose it: `schedule` what must happen."""
         self._afterwards.append((function, arguments))
 
     def signal(self, signal: NamedSignal, **payload: Any) -> None:
         """Send it once committed."""
         if signal.receivers:
-            self.after(partial(signals.notify, signal, self.runtime.app, **payload))
+            self.after(partial(signals.notify, signal, self.app, **payload))
 
     def _write(self) -> None:
         for run in self._unsaved.values():
@@ -128,7 +163,7 @@ class Transaction:
     def _announce(self) -> None:
         for run, event, segment, thread_only in self._events:
             self._writer(run).emit(event, segment, thread_only=thread_only)
-        # Taken away, since some point back at this change, which would wait for the collector.
+        # Break the reference cycle through callbacks that hold this transaction.
         afterwards, self._afterwards = self._afterwards, []
         for function, arguments in afterwards:
             try:
@@ -139,25 +174,42 @@ class Transaction:
     def _writer(self, run: Run | None) -> Writer:
         key = run.id if run else None
         if key not in self._writers:
-            self._writers[key] = self.runtime.writer(run or self.root)
+            self._writers[key] = self._source.writer(run or self.root)
         writer = self._writers[key]
-        if thread := self._threads.get(run.stream[0] if run else self.root.id):
+        if thread := self._threads.get(stream_of(run)[0] if run else self.root.id):
             writer.last_seq = thread.last_seq
         return writer
 
 
-@contextmanager
-def change(
-    runtime: Runtime, root: str | Thread, *, redoable: bool = False
-) -> Iterator[Transaction]:
-    """Lock the thread with this id, or store this new one."""
-    with runtime.store.write(redoable=redoable) as connection:
-        thread = rows.threads.get(connection, root, lock=True) if isinstance(root, str) else root
-        if thread is None:
-            raise not_found("thread")
-        tx = Transaction(runtime, connection, thread)
-        if thread is root:
-            tx.add_thread(thread)
-        yield tx
-        tx._write()
-    tx._announce()
+@dataclass
+class Transactions:
+    app: Flask
+    settings: Settings
+    store: Store
+    jobs: Jobs
+    writers: Writers
+
+    def __post_init__(self) -> None:
+        self.listeners: list[Callable[[Transaction, Run], None]] = []
+        """Called inside the transaction, whenever a run's status changes."""
+
+    @contextmanager
+    def begin(self, root: str | Thread, *, redoable: bool = False) -> Iterator[Transaction]:
+        """Lock the thread with this id, or store this new one."""
+        with self.store.write(redoable=redoable) as connection:
+            thread = (
+                rows.threads.get(connection, root, lock=True) if isinstance(root, str) else root
+            )
+            if thread is None:
+                raise not_found("thread")
+            tx = Transaction(self, connection, thread)
+            if thread is root:
+                tx.add_thread(thread)
+            yield tx
+            tx._write()
+        tx._announce()
+
+    def writer(self, subject: Run | Thread) -> Writer:
+        if isinstance(subject, Thread):
+            return self.writers.new(subject.id)
+        return self.writers.new(*stream_of(subject), subject.id if is_awaited(subject) else None)

@@ -6,12 +6,15 @@ from collections.abc import Iterable, Iterator
 import sqlalchemy as sa
 
 from flask_agora.messages import Json, Message, Part
+from flask_agora.runs import waits
+from flask_agora.runs.state import Progress
 from flask_agora.store import rows
 from flask_agora.values import events
 from flask_agora.values.cost import to_usd
 from flask_agora.values.events import Event, iso
 from flask_agora.values.records import Approval, Run, Thread
 from flask_agora.values.shapes import ApprovalView, MessageView, ResultView, ThreadView, UsageView
+from flask_agora.values.state import UNSET
 
 
 def thread_view(thread: Thread) -> ThreadView:
@@ -63,7 +66,7 @@ def usage_view(run: Run) -> UsageView:
 
 def run_view(connection: sa.Connection, run: Run) -> ResultView:
     """With the approvals, in any state, that it and its sub-agents have asked for."""
-    waits = list(interrupts(connection, run.id)) if run.status == "waiting" else []
+    asked = list(waits.on_people(connection, run.id)) if run.status == "waiting" else []
     approvals = approvals_of(connection, run)
     view: ResultView = {
         "threadId": run.thread_id,
@@ -72,10 +75,10 @@ def run_view(connection: sa.Connection, run: Run) -> ResultView:
         "text": run.text,
         "usage": usage_view(run),
         "approvals": [approval_view(approval) for approval in approvals],
-        "questions": [wait["metadata"] for wait in waits if wait["reason"] == "input_required"],
+        "questions": [interrupt["metadata"] for kind, interrupt in asked if kind == "question"],
     }
-    if "output" in run.state:
-        view["output"] = run.state["output"]
+    if (output := Progress(run).output) is not UNSET:
+        view["output"] = output
     if run.error_code:
         view |= {"code": run.error_code, "message": run.error_message}
     return view
@@ -83,24 +86,15 @@ def run_view(connection: sa.Connection, run: Run) -> ResultView:
 
 def approvals_of(connection: sa.Connection, run: Run) -> list[Approval]:
     """Those of this run and of all the runs under it."""
-    if not (run.state.get("asked") or run.state.get("delegated")):
+    progress = Progress(run)
+    if not (progress.has_approvals or progress.has_children):
         return []
-    ids, level = [run.id], [run.id] if run.state.get("delegated") else []
+    ids, level = [run.id], [run.id] if progress.has_children else []
     while level:
         children = sa.select(rows.runs.c.id).where(rows.runs.c.parent_id.in_(level))
         level = list(connection.scalars(children))
         ids += level
     return rows.approvals.where(connection, rows.approvals.c.run_id.in_(ids))
-
-
-def interrupts(connection: sa.Connection, run_id: str) -> Iterator[Json]:
-    """What people have yet to decide or answer, for this run and the runs that it waits on."""
-    column = rows.calls.c
-    for call in rows.calls.where(connection, column.run_id == run_id, column.result.is_(None)):
-        if "interrupt" in call.state:
-            yield call.state["interrupt"]
-        for child_id in call.state.get("waits_on", ()):
-            yield from interrupts(connection, child_id)
 
 
 def closing_event(connection: sa.Connection, run: Run) -> Event:
@@ -109,10 +103,11 @@ def closing_event(connection: sa.Connection, run: Run) -> Event:
         return events.run_error(run.error_code or "", run.error_message or "")
     outcome: Json = {"type": "cancelled" if run.status == "cancelled" else "success"}
     if run.status == "waiting":
-        outcome = {"type": "interrupt", "interrupts": list(interrupts(connection, run.id))}
+        interrupts = [interrupt for _, interrupt in waits.on_people(connection, run.id)]
+        outcome = {"type": "interrupt", "interrupts": interrupts}
     event = events.run_finished(run.thread_id, run.id, outcome)
-    if "output" in run.state:
-        event["result"] = run.state["output"]
+    if (output := Progress(run).output) is not UNSET:
+        event["result"] = output
     return event | {"metadata": {"usage": usage_view(run)}}
 
 

@@ -15,6 +15,7 @@ from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, DisconnectionError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
+from flask_agora.compat import stop_pre_ping
 from flask_agora.values.errors import ConfigurationError
 
 UNAVAILABLE = (OperationalError, InterfaceError, PoolTimeout, sqlite3.OperationalError)
@@ -102,7 +103,7 @@ def _server_engine(source: sa.URL | sa.Engine) -> sa.Engine:
     if isinstance(source, sa.Engine):
         # A copy of the host's pool connects as the host does, yet neither can starve the other.
         pool = source.pool.recreate()
-        pool._pre_ping = False  # `check_if_idle` does that job, and spares a busy connection.
+        stop_pre_ping(pool)  # `check_if_idle` does that job, and spares a busy connection.
         engine = sa.create_engine(source.url, pool=pool, **options)
     else:
         timeout = {"connect_timeout": str(_CONNECT_SECONDS), **source.query}

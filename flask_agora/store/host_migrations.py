@@ -6,6 +6,7 @@ from typing import Any
 
 from flask import appcontext_pushed
 
+from flask_agora.compat import add_name_filter
 from flask_agora.store.migrate import VERSION_TABLE
 from flask_agora.store.tables import metadata
 from flask_agora.store.tables.base import UNDECLARED
@@ -48,7 +49,7 @@ def _register() -> None:
         """Spares the host a "Detected removed table" for each. It rests on a private list, so
         `leave_ours` is what keeps the tables safe."""
         if context.metadata is not metadata:
-            getattr(context, "_name_filters", []).append(is_the_hosts)
+            add_name_filter(context, is_the_hosts)
         return PriorityDispatchResult.CONTINUE
 
     @comparators.dispatch_for("schema", priority=DispatchPriority.LAST)

@@ -6,17 +6,24 @@ login that we saw, so none is ever moved, and keys that were derived from the ow
 
 import hashlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from flask_agora.host.identity.users import UserKey
 from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.tables.core import logins
 
 _TRAITS = ("email", "username", "created_at")
 
 _c = logins.c
+
+
+class UserKey(NamedTuple):
+    """What names a user whatever their login is."""
+
+    model: str
+    """The table, or the class of a user who is in none."""
+    id: str
 
 
 def _digest(*parts: object) -> str:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from flask_agora.messages import Json, Message
 from flask_agora.store.tables import core, governance
 from flask_agora.values.actors import Scope
-from flask_agora.values.records import Approval, Call, Record, Run, Thread
+from flask_agora.values.records import Approval, Call, Decision, Record, Run, Thread
 
 R = TypeVar("R", bound=Record)
 _FIXED = {"id", "tenant", "owner", "created_at", "uncounted"}
@@ -74,7 +74,14 @@ runs = Rows(
     ],
 )
 calls = Rows(core.calls, Call, fixed=["run_id", "thread_id", "step", "position", "call_id", "tool"])
-approvals = Rows(governance.approvals, Approval, fixed=["run_id", "thread_id", "call_id", "tool"])
+approvals = Rows(
+    governance.approvals, Approval, fixed=["run_id", "thread_id", "call_row_id", "call_id", "tool"]
+)
+decisions = Rows(governance.decisions, Decision)
+
+_APPROVAL_OF = approvals.table.select().where(
+    approvals.c.run_id == sa.bindparam("run"), approvals.c.call_row_id == sa.bindparam("call")
+)
 
 _m = core.messages.c
 _INSERT_MESSAGE = core.messages.insert()
@@ -86,6 +93,18 @@ _MESSAGES = (
     .where(_m.thread_id == sa.bindparam("thread"), _m.seq > sa.bindparam("after"))
     .order_by(_m.seq)
 )
+
+
+def approval_of(connection: sa.Connection, call: Call) -> Approval | None:
+    found = approvals.fetch(connection, _APPROVAL_OF, {"run": call.run_id, "call": call.id})
+    return found[0] if found else None
+
+
+def call_of(connection: sa.Connection, approval: Approval) -> Call:
+    """For an approval that was read in this transaction. The two are removed together."""
+    call = calls.get(connection, approval.call_row_id)
+    assert call is not None
+    return call
 
 
 def read_messages(connection: sa.Connection, thread_id: str, after: int = 0) -> list[Message]:

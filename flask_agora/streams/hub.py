@@ -19,7 +19,7 @@ BACKLOG = 2000
 
 
 class Subscription:
-    __slots__ = ("_bell", "_entries", "overflowed", "remote", "thread_id")
+    __slots__ = ("_entries", "_wakeup", "overflowed", "remote", "thread_id")
 
     def __init__(self, thread_id: str) -> None:
         self.thread_id = thread_id
@@ -27,18 +27,18 @@ class Subscription:
         """Whether it also gets what other processes write."""
         self.overflowed = False
         self._entries: deque[Entry] = deque(maxlen=BACKLOG)
-        self._bell = Wakeup()
+        self._wakeup = Wakeup()
 
     def put(self, entry: Entry) -> None:
         if len(self._entries) == BACKLOG:
             self.overflowed = True
         self._entries.append(entry)
-        self._bell.ring()
+        self._wakeup.wake()
 
     def take(self, timeout: float) -> list[Entry]:
         """All that has come. Empty only if nothing came in time."""
         entries = self._entries
-        while not entries and self._bell.wait(timeout):
+        while not entries and self._wakeup.wait(timeout):
             pass
         return [entries.popleft() for _ in range(len(entries))]
 

@@ -99,3 +99,13 @@ class Writer:
         self._number += 1
         entry = Entry(self._id, self._number, run_id, segment, self.last_seq, event)
         self._hub.publish(self._thread_id, entry)
+
+
+class Writers:
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._merger = hub, Merger()
+
+    def new(
+        self, thread_id: str, run_id: str | None = None, sub_agent: str | None = None
+    ) -> Writer:
+        return Writer(self._hub, self._merger, thread_id, run_id, sub_agent)

@@ -14,10 +14,10 @@ __all__ = ["ScriptedModel", "call", "reset", "use_model"]
 def use_model(app: Flask, model: Provider) -> Provider:
     """Have every agent of this app use ``model``. A script is priced as the model it replaces."""
     runtime = get_runtime(app)
-    runtime.model_override = None
+    runtime.catalog.override = None
     if isinstance(model, ScriptedModel) and model.model == UNNAMED:
-        model.model = runtime.provider().model
-    runtime.model_override = model
+        model.model = runtime.catalog.provider().model
+    runtime.catalog.override = model
     return model
 
 
@@ -33,5 +33,7 @@ def reset(app: Flask) -> None:
         for table in metadata.sorted_tables:
             if table.name != "agora_counters":
                 connection.execute(table.delete())
-    for hook in runtime.hooks["reset"]:
+    runtime.pauses.forget_cached()
+    runtime.prices.refresh()
+    for hook in runtime.hooks.reset:
         hook()

@@ -114,3 +114,11 @@ def stored_under(actor: Actor, owner: str) -> Actor:
     renamed = _RenamedActor(actor.id, actor.name, actor.roles, actor.tenant, actor.attributes)
     object.__setattr__(renamed, "_owner", owner)
     return renamed
+
+
+@dataclass(frozen=True, slots=True)
+class DataSubject:
+    """Whose data is exported or erased: one user, or with no owner, a whole tenant."""
+
+    tenant: str
+    owner: str | None

@@ -2,14 +2,30 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
-from flask_agora.host.tools import Approver, Mode
 from flask_agora.messages import Json, new_id
 from flask_agora.values.actors import Scope
 
 ENDED = ("completed", "failed", "cancelled")
 UNSETTLED = ("pending", "approved", "executing")
+
+Approver = str | list[str]
+"""As it is stored: ``"requester"``, a role or a list of roles, which is empty for `NOBODY`."""
+Mode = Literal["blocking", "independent"]
+
+
+class Hold(TypedDict):
+    """The budget that is reserved for one model call."""
+
+    model: str
+    input_tokens: int
+    max_tokens: int
+    limits: list[Any]
+    """The fields of each `Limit` that applies. With none, nothing is held."""
+    tokens: NotRequired[int]
+    cost: NotRequired[int]
+    day: NotRequired[int]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -45,7 +61,7 @@ class Thread(Record):
     context_tokens: int = 0
     """About how large the next prompt is, before the next message."""
     state: Json = field(default_factory=dict)
-    """Small values that features keep, each under its own key."""
+    """Read and written through a `ThreadState`."""
     updated_at: float = 0.0
     deleted_at: float | None = None
 
@@ -56,7 +72,7 @@ class Run(Record):
     root_thread_id: str
     agent: str
     input: Json
-    """What was sent, by whom and from where. It never changes."""
+    """What was sent, by whom and from where. Read through a `RunInput`."""
     number: int = 0
     parent_id: str | None = None
     persona: str | None = None
@@ -75,9 +91,10 @@ class Run(Record):
     """``None`` while no process needs to work on it."""
     recoveries: int = 0
     cancel_at: float | None = None
-    hold: Json | None = None
+    hold: Hold | None = None
     """The budget reserved for its next model call."""
     state: Json = field(default_factory=dict)
+    """Read and written through a `RunState`."""
     text: str = ""
     error_code: str | None = None
     error_message: str | None = None
@@ -95,17 +112,6 @@ class Run(Record):
     @property
     def ended(self) -> bool:
         return self.status in ENDED
-
-    @property
-    def stream(self) -> tuple[str, str]:
-        """The thread and run whose stream carries its events."""
-        thread_id, run_id = self.input.get("stream") or (self.thread_id, self.id)
-        return thread_id, run_id
-
-    @property
-    def awaited(self) -> bool:
-        """Whether it is a sub-agent that speaks in its parent's stream."""
-        return "stream" in self.input
 
 
 @dataclass(slots=True, kw_only=True)
@@ -125,7 +131,7 @@ class Call(Record):
     result: str | None = None
     """The whole result. The message holds it only up to the tool's cap."""
     state: Json = field(default_factory=dict)
-    """``metadata`` in it goes to the client with the result."""
+    """Read and written through a `CallState`."""
     wake_at: float | None = None
     started_at: float | None = None
     ended_at: float | None = None
@@ -142,11 +148,11 @@ class Call(Record):
 
 @dataclass(slots=True, kw_only=True)
 class Approval(Record):
-    """Shares its id with its call."""
-
     run_id: str
     thread_id: str
     """The user's thread, also when a sub-agent asked."""
+    call_row_id: str
+    """The ``id`` of its `Call`."""
     call_id: str
     tool: str
     fingerprint: str
@@ -158,13 +164,14 @@ class Approval(Record):
     details: Json = field(default_factory=dict)
     """What the card shows beside the arguments."""
     decided_by: str | None = None
+    """With the next three, the `Decision` that approved or rejected it, for lists and cards."""
     decided_via: str | None = None
     decided_at: float | None = None
     reason: str | None = None
     result: Any = None
     attempts: int = 0
-    due_at: float | None = None
-    """When the sweeper must look at it: its expiry, a job's delivery, or its lease's end."""
+    lease_until: float | None = None
+    """Set while it is executing."""
     settled_at: float | None = None
     revision: int = 1
     """Rises when its arguments or its preview change."""
@@ -180,3 +187,18 @@ class Approval(Record):
     def may_have_run(self) -> bool:
         """Of one that is not executing: whether an earlier attempt may have taken effect."""
         return self.attempts > 0 and not self.atomic
+
+
+@dataclass(slots=True, kw_only=True)
+class Decision(Record):
+    """One person's answer to one revision. ``tenant`` and ``owner`` are the decider's."""
+
+    approval_id: str
+    thread_id: str
+    revision: int
+    verdict: str
+    """``approved``, ``rejected``, or ``edited`` for an edit that has yet to be decided."""
+    via: str
+    reason: str | None = None
+    send_key: str | None = None
+    """Of the message that gave it, so that sending that again decides nothing more."""

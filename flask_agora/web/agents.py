@@ -3,7 +3,7 @@
 from typing_extensions import TypedDict
 
 from flask_agora.host.agents import Agent
-from flask_agora.loop.sending import choose_agent
+from flask_agora.host.choosing import choose_agent
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.values.errors import Refusal
 from flask_agora.values.shapes import Page
@@ -40,7 +40,7 @@ def available_agents(caller: Caller) -> list[AgentView]:
 
 def _resolved(caller: Caller, name: str | None) -> Agent | None:
     try:
-        return choose_agent(caller.runtime, caller.actor, name)
+        return choose_agent(caller.runtime.declarations, caller.actor, name)
     except Refusal:
         return None
 

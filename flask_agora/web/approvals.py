@@ -2,7 +2,6 @@
 
 from pydantic import ConfigDict, Field, StrictBool, StrictInt
 
-from flask_agora.governance.approvals import decisions, revisions
 from flask_agora.messages import Json
 from flask_agora.routing.answers import refused
 from flask_agora.routing.bodies import Body, Paging, page_of
@@ -38,29 +37,29 @@ class Reject(Body):
 def my_approvals(caller: Caller, query: Paging) -> Page[ApprovalView]:
     """Pending approvals that the actor asked for or may decide, oldest first."""
     size = query.size(caller.runtime.settings.limits)
-    found = decisions.pending_for(caller.runtime, caller.actor, query.cursor or "", size + 1)
+    found = caller.runtime.deciders.pending_for(caller.actor, query.cursor or "", size + 1)
     return page_of(found, size, lambda each: _shown(caller, each), lambda approval: approval.id)
 
 
 @routes.get("/approvals/<id>")
 def approval(caller: Caller, id: str) -> ApprovalView:
     """One approval, in any state."""
-    return _shown(caller, decisions.visible(caller.runtime, caller.actor, id))
+    return _shown(caller, caller.runtime.deciders.visible(caller.actor, id))
 
 
 def _shown(caller: Caller, approval: Approval) -> ApprovalView:
-    return approval_view(revisions.current(caller.runtime, approval))
+    return approval_view(caller.runtime.revisions.current(approval))
 
 
 @routes.post("/approvals/<id>/approve", body=Approve, answers=_UNDECIDED | _INVALID_EDIT)
 def approve(caller: Caller, id: str, body: Approve) -> ApprovalView:
     """Approve a call, with its own arguments or edited ones."""
     decision = body.model_dump()
-    return decisions.decide(caller.runtime, caller.actor, id, approve=True, via="api", **decision)
+    return caller.runtime.decisions.decide(caller.actor, id, approve=True, via="api", **decision)
 
 
 @routes.post("/approvals/<id>/reject", body=Reject, answers=_UNDECIDED)
 def reject(caller: Caller, id: str, body: Reject) -> ApprovalView:
     """Reject a call. The model is told the reason."""
     decision = body.model_dump()
-    return decisions.decide(caller.runtime, caller.actor, id, approve=False, via="api", **decision)
+    return caller.runtime.decisions.decide(caller.actor, id, approve=False, via="api", **decision)

@@ -5,14 +5,16 @@ from typing import Any
 from flask import Response, request
 from pydantic import AwareDatetime, Field, StrictBool
 
+from flask_agora.features.genui.state import ClientUi
 from flask_agora.host.writes import release_connection
-from flask_agora.loop import sending, stopping, threads
+from flask_agora.loop.starting import Sent
 from flask_agora.messages import Json
 from flask_agora.routing.answers import EVENTS, Answer, refused
 from flask_agora.routing.bodies import Body
 from flask_agora.routing.responses import event_stream, json_response, last_event_id
 from flask_agora.routing.routes import Caller, Routes
-from flask_agora.runs.follow import RunFollower
+from flask_agora.runs.state import SendInput
+from flask_agora.runs.submission import Submission
 from flask_agora.values.shapes import ResultView
 
 routes = Routes()
@@ -37,13 +39,12 @@ class Send(Body):
 
 def submit(
     caller: Caller, body: Send, key: str | None = None, message_id: str = "", **options: Any
-) -> sending.Sent:
+) -> Sent:
     """``key`` is the idempotency key if no header gives one, and ``message_id`` the client's own
     id for the message. ``options`` are further fields of the `Submission`.
     """
     metadata = {"sentAt": body.sent_at and body.sent_at.isoformat(), "clientId": message_id}
-    given = {"page_context": body.page_context, "ui_capabilities": body.ui_capabilities}
-    submission = sending.Submission(
+    submission = Submission(
         actor=caller.actor,
         identity=caller.identity,
         text=body.message,
@@ -55,12 +56,13 @@ def submit(
         idempotency_key=request.environ.get("HTTP_IDEMPOTENCY_KEY") or key,
         regenerate=body.regenerate,
         metadata={name: value for name, value in metadata.items() if value},
-        input={name: value for name, value in given.items() if value is not None},
         **options,
     )
-    if caller.runtime.eager:
+    SendInput(submission).page_context = body.page_context
+    ClientUi(submission).ui_capabilities = body.ui_capabilities
+    if caller.runtime.jobs.eager:
         release_connection(caller.runtime.app)
-    return sending.send(caller.runtime, submission)
+    return caller.runtime.sender.send(submission)
 
 
 @routes.post(
@@ -78,10 +80,10 @@ def chat(caller: Caller, body: Send) -> Response:
     sent = submit(caller, body)
     with sent.follower:
         if sent.queued:
-            view = threads.run_result(caller.runtime, caller.actor, sent.run.id)
+            view = caller.runtime.threads.run_result(caller.actor, sent.run.id)
             return json_response(view, 202 if view["status"] in ("queued", "running") else 200)
         release_connection(caller.runtime.app)
-        view = sending.outcome(caller.runtime, sent)
+        view = caller.runtime.sender.outcome(sent)
     if view["status"] == "failed":
         return json_response(view, 429 if view["code"] == "quota_exceeded" else 502)
     # It is still going only if this process is stopping, and has handed it to another.
@@ -97,21 +99,21 @@ def stream(caller: Caller, body: Send) -> Response:
 @routes.get("/runs/<id>")
 def run(caller: Caller, id: str) -> ResultView:
     """A run as it stands now."""
-    return threads.run_result(caller.runtime, caller.actor, id)
+    return caller.runtime.threads.run_result(caller.actor, id)
 
 
 @routes.get("/runs/<id>/stream", answers={200: EVENTS})
 def run_stream(caller: Caller, id: str) -> Response:
     """Stream a run from its latest start, or after Last-Event-ID."""
-    found = threads.owned_run(caller.runtime, caller.actor, id)
+    found = caller.runtime.threads.owned_run(caller.actor, id)
     release_connection(caller.runtime.app)
-    return event_stream(RunFollower(caller.runtime, found).attach(last_event_id()))
+    return event_stream(caller.runtime.followers.of_run(found).attach(last_event_id()))
 
 
 @routes.post("/runs/<id>/cancel")
 def cancel_run(caller: Caller, id: str) -> ResultView:
     """Stop a run, keeping its text so far."""
-    found = threads.owned_run(caller.runtime, caller.actor, id)
+    found = caller.runtime.threads.owned_run(caller.actor, id)
     release_connection(caller.runtime.app)
-    stopping.cancel(caller.runtime, found)
-    return threads.run_result(caller.runtime, caller.actor, id)
+    caller.runtime.stopper.cancel(found)
+    return caller.runtime.threads.run_result(caller.actor, id)

@@ -18,6 +18,7 @@ from flask_agora.routing import htmx
 from flask_agora.routing.bodies import read_body, read_query
 from flask_agora.routing.responses import json_response, refusal_response
 from flask_agora.routing.routes import Caller, Route
+from flask_agora.runs.hooks import first
 from flask_agora.runtime import Runtime, get_runtime
 from flask_agora.store.database import UNAVAILABLE
 from flask_agora.values.actors import ANONYMOUS_PREFIX, Actor
@@ -74,7 +75,7 @@ def _intercepted(actor: Actor | None) -> Response | None:
         hook.name == "request" for hook in current_app.extensions["agora"].declarations.hooks
     ):
         return None
-    answer = get_runtime().hooks.first("request", actor)
+    answer = first(get_runtime().hooks.request, actor)
     return None if answer is None else current_app.make_response(answer)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Flask, Response, current_app
 
+from flask_agora.compat import unproxied
 from flask_agora.host.functions import name_of
 from flask_agora.host.tasks import Tasks, Wakeup
 from flask_agora.routing.answers import Answer
@@ -33,11 +34,11 @@ def health() -> HealthView:
 )
 def ready() -> Response:
     """The database, Redis and the host's own checks all answer."""
-    app: Flask = current_app._get_current_object()  # type: ignore[attr-defined]
+    app: Flask = unproxied(current_app)
     installation = app.extensions["agora"]
     checks: list[tuple[str, Callable[[], Any]]] = [("database", _database)]
     if installation.settings.redis_url:
-        checks += [("redis", lambda: get_runtime().redis.ping()), ("worker", _worker)]
+        checks += [("redis", lambda: get_runtime().jobs.redis.ping()), ("worker", _worker)]
     checks += [(name_of(f), f) for f in installation.declarations.callbacks["readiness_check"]]
     results = []
     for (name, check), passed in zip(checks, _run_all(app, [c for _, c in checks]), strict=True):
@@ -58,8 +59,8 @@ def _database() -> None:
 def _worker() -> bool:
     """Whether one is connected. RQ's list keeps a killed worker, and a flush drops a live one."""
     runtime = get_runtime()
-    for channel in runtime.redis.pubsub_channels("rq:pubsub:*"):
-        queues = runtime.redis.hget(channel.replace(b"rq:pubsub:", b"rq:worker:", 1), "queues")
+    for channel in runtime.jobs.redis.pubsub_channels("rq:pubsub:*"):
+        queues = runtime.jobs.redis.hget(channel.replace(b"rq:pubsub:", b"rq:worker:", 1), "queues")
         if queues is None or runtime.settings.queue in queues.decode().split(","):
             return True
     return False
@@ -67,7 +68,7 @@ def _worker() -> bool:
 
 def _run_all(app: Flask, checks: list[Callable[[], Any]]) -> list[bool]:
     passed: dict[int, bool] = {}
-    bell, tasks = Wakeup(), Tasks()
+    wakeup, tasks = Wakeup(), Tasks()
 
     def run(index: int) -> None:
         try:
@@ -76,11 +77,11 @@ def _run_all(app: Flask, checks: list[Callable[[], Any]]) -> list[bool]:
         except Exception as error:
             log.warning("A readiness check failed: %r", error)
             passed[index] = False
-        bell.ring()
+        wakeup.wake()
 
     for index in range(len(checks)):
         tasks.spawn(run, index, awaited=False)
     deadline = time.monotonic() + CHECK_SECONDS
-    while len(passed) < len(checks) and bell.wait(deadline - time.monotonic()):
+    while len(passed) < len(checks) and wakeup.wait(deadline - time.monotonic()):
         pass
     return [passed.get(index, False) for index in range(len(checks))]

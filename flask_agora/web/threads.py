@@ -7,12 +7,11 @@ from flask import Response
 from pydantic import Field, StringConstraints
 from typing_extensions import TypedDict
 
-from flask_agora.loop import sending, threads
+from flask_agora.host.choosing import choose_agent, choose_persona
 from flask_agora.routing.answers import EVENTS, created
 from flask_agora.routing.bodies import Body, Paging, page_of
 from flask_agora.routing.responses import event_stream, json_response, last_event_id
 from flask_agora.routing.routes import Caller, Routes
-from flask_agora.runs.follow import ThreadFollower
 from flask_agora.runs.views import thread_view
 from flask_agora.values.errors import Refusal
 from flask_agora.values.shapes import (
@@ -57,7 +56,7 @@ class RatingView(TypedDict):
 def list_threads(caller: Caller, query: Paging) -> Page[ThreadView]:
     """The actor's threads, the most recently used first."""
     size = query.size(caller.runtime.settings.limits)
-    found = threads.listing(caller.runtime, caller.actor, _position(query.cursor), size + 1)
+    found = caller.runtime.threads.listing(caller.actor, _position(query.cursor), size + 1)
     return page_of(found, size, thread_view, lambda thread: f"{thread.updated_at!r}_{thread.id}")
 
 
@@ -72,68 +71,68 @@ def _position(cursor: str | None) -> tuple[float, str] | None:
 @routes.get("/threads/<id>")
 def thread(caller: Caller, id: str) -> ThreadDetailView:
     """A thread, with its messages and its queue."""
-    return threads.detail(caller.runtime, threads.owned(caller.runtime, caller.actor, id))
+    return caller.runtime.threads.detail(caller.runtime.threads.owned(caller.actor, id))
 
 
 @routes.patch("/threads/<id>", body=ThreadChanges)
 def change_thread(caller: Caller, id: str, body: ThreadChanges) -> ThreadView:
     """Rename a thread, or pin its model or persona."""
     runtime, actor = caller.runtime, caller.actor
-    found = threads.owned(runtime, actor, id)
+    found = runtime.threads.owned(actor, id)
     if body.model or body.persona:
-        agent = sending.choose_agent(runtime, actor, found.agent)
-        sending.choose_persona(agent, body.persona)
+        agent = choose_agent(runtime.declarations, actor, found.agent)
+        choose_persona(agent, body.persona)
         runtime.catalog.choose(actor, agent, body.model)
     changes = body.model_dump(exclude_unset=True)
     if body.title:
-        title = runtime.hooks.pipe("input", actor, found.id, body.title)
+        title = runtime.hooks.redactor.input(actor, found.id, body.title)
         changes["title"] = title[:_TITLE_CHARS]  # A placeholder may be longer than its value.
-    return thread_view(threads.update(runtime, found, **changes))
+    return thread_view(runtime.threads.update(found, **changes))
 
 
 @routes.delete("/threads/<id>")
 def delete_thread(caller: Caller, id: str) -> Gone:
     """Delete a thread, stopping its runs and cancelling its pending approvals."""
-    found = threads.owned(caller.runtime, caller.actor, id)
-    threads.delete(caller.runtime, found)
+    found = caller.runtime.threads.owned(caller.actor, id)
+    caller.runtime.threads.delete(found)
     return {"id": found.id, "deleted": True}
 
 
 @routes.get("/threads/<id>/stream", answers={200: EVENTS})
 def thread_stream(caller: Caller, id: str) -> Response:
     """Follow all that happens in a thread from now on."""
-    found = threads.owned(caller.runtime, caller.actor, id)
-    return event_stream(ThreadFollower(caller.runtime, found.id, last_event_id()))
+    found = caller.runtime.threads.owned(caller.actor, id)
+    return event_stream(caller.runtime.followers.of_thread(found.id, last_event_id()))
 
 
 @routes.post("/threads/<id>/fork", body=Fork, answers={201: created(ThreadView)})
 def fork_thread(caller: Caller, id: str, body: Fork) -> Response:
     """Copy a thread, up to and including a message."""
-    found = threads.owned(caller.runtime, caller.actor, id)
-    return json_response(thread_view(threads.fork(caller.runtime, found, body.message_id)), 201)
+    found = caller.runtime.threads.owned(caller.actor, id)
+    return json_response(thread_view(caller.runtime.threads.fork(found, body.message_id)), 201)
 
 
 @routes.get("/threads/<id>/queue")
 def thread_queue(caller: Caller, id: str) -> Page[QueuedView]:
     """The messages that wait for their turn, in order."""
-    found = threads.owned(caller.runtime, caller.actor, id)
-    return {"items": threads.queue(caller.runtime, found), "nextCursor": None}
+    found = caller.runtime.threads.owned(caller.actor, id)
+    return {"items": caller.runtime.threads.queue(found), "nextCursor": None}
 
 
 @routes.delete("/threads/<id>/queue/<run_id>")
 def withdraw_message(caller: Caller, id: str, run_id: str) -> ResultView:
     """Withdraw a queued message."""
-    threads.withdraw(caller.runtime, threads.owned(caller.runtime, caller.actor, id), run_id)
-    return threads.run_result(caller.runtime, caller.actor, run_id)
+    caller.runtime.threads.withdraw(caller.runtime.threads.owned(caller.actor, id), run_id)
+    return caller.runtime.threads.run_result(caller.actor, run_id)
 
 
 @routes.post("/threads/<id>/messages/<message_id>/feedback", body=Feedback)
 def give_feedback(caller: Caller, id: str, message_id: str, body: Feedback) -> RatingView:
     """Rate an answer; a value of null takes the rating back."""
     feedback = body.model_dump(exclude_none=True) if body.value else None
-    found = threads.owned(caller.runtime, caller.actor, id)
+    found = caller.runtime.threads.owned(caller.actor, id)
     if feedback and body.comment:
         hooks = caller.runtime.hooks
-        feedback["comment"] = hooks.pipe("input", caller.actor, found.id, body.comment)
-    threads.give_feedback(caller.runtime, found, message_id, feedback)
+        feedback["comment"] = hooks.redactor.input(caller.actor, found.id, body.comment)
+    caller.runtime.threads.give_feedback(found, message_id, feedback)
     return {"feedback": feedback}

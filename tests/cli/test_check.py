@@ -132,7 +132,7 @@ def test_work_that_nothing_sweeps_is_a_warning(host, model, monkeypatch):
     host.user().chat()
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + 600)
-    assert "overdue work. Runs: 0. Approvals: 1." in check(host.app).output
+    assert "overdue work. Runs: 0. Jobs: 1." in check(host.app).output
 
 
 @pytest.mark.parametrize(

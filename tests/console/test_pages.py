@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from flask_agora import Actor
 from flask_agora.testing import call
 from tests.console.story import PAGES, play, script
-from tests.pages.browsing import PHONE, Site, assert_accessible, button
+from tests.web.pages.browsing import PHONE, Site, assert_accessible, button
 
 
 @pytest.fixture

@@ -9,7 +9,10 @@ import sqlalchemy as sa
 
 from flask_agora.console.queries import start_of
 from flask_agora.features.rollups import totals
+from flask_agora.features.rollups.tables import spenders
+from flask_agora.features.rollups.totals import Rollups
 from flask_agora.messages import new_id
+from flask_agora.store import migrate
 from flask_agora.store.tables.budgets import ledger
 from tests.console.story import play, script
 
@@ -131,6 +134,20 @@ def test_totals_equal_the_ledger_before_and_after_a_sweep(make_host, database_ur
     assert_totals_equal_the_ledger(host, SPANS[:2])
 
 
+def test_an_upgrade_drops_the_weekly_totals_and_keeps_the_rest(make_host, database_url):
+    """Its indexes are already in place, as after an attempt that MySQL cut off."""
+    host = make_host(AGORA_DATABASE_URL=database_url)
+    write(host, *random_entries(1, 60))
+    host.sweep()
+    stored = host.rows("spenders")
+    with host.runtime.store.write() as connection:
+        connection.execute(spenders.insert(), {**stored[0], "period": 2024013})
+        connection.exec_driver_sql("UPDATE agora_version SET version_num = '0004'")
+    migrate.upgrade(host.runtime.store)
+    assert len(host.rows("spenders")) == len(stored)
+    assert_totals_equal_the_ledger(host, SPANS[:4])
+
+
 def test_an_uncounted_row_can_lift_an_actor_to_the_top_or_drop_one(host):
     write(host, *(entry(owner=str(usd), cost=usd * 10**12) for usd in range(1, 9)))
     host.sweep()
@@ -157,7 +174,7 @@ def test_sweeps_at_once_count_each_row_once_and_never_show_a_wrong_total(
     monkeypatch.setattr(totals, "_BATCH", 10)
     reader, *others = [make_host(AGORA_DATABASE_URL=database_url) for _ in range(4)]
     write(reader, *(entry(owner=str(number % 5)) for number in range(300)))
-    sweeps = [threading.Thread(target=host.runtime.features["rollups"].sweep) for host in others]
+    sweeps = [threading.Thread(target=host.runtime.parts.get(Rollups).sweep) for host in others]
     for sweep in sweeps:
         sweep.start()
     seen = set()

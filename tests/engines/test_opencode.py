@@ -263,7 +263,7 @@ def test_a_turn_goes_on_when_our_own_process_is_lost(engine_host, model):
     with dying.user().events("POST", "/stream", {"message": "Count"}) as stream:
         stream.until("TEXT_MESSAGE_CONTENT")
     dying.runtime.shutdown.begin()
-    dying.runtime.leases.give_up()
+    dying.runtime.held_runs.give_up()
     heir = engine_host(**Host.LIVE)
     heir.sweep()
     hold.release()

@@ -4,8 +4,8 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.pages.browsing import assert_accessible, button, say, watch
 from tests.support.services import ROOT, Gunicorn, RqWorker, wait_until
+from tests.web.pages.browsing import assert_accessible, button, say, watch
 
 APP = "example_app.app:app"
 

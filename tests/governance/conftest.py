@@ -15,7 +15,7 @@ class Desk:
         self.steps, self.told = [], []
 
     def start(self):
-        if self.host.runtime.model_override is None:
+        if self.host.runtime.catalog.override is None:
             use_model(self.host.app, ScriptedModel([self._reply] * 5000))
         return self
 
@@ -48,7 +48,9 @@ class Desk:
         return "\n".join(message["content"] for message in messages)
 
     def trail(self, tenant=ALL_TENANTS, **wanted):
-        found = audit.entries(self.host.runtime, audit.Filter(tenant=tenant, **wanted), None, 1000)
+        found = audit.entries(
+            self.host.runtime.store, audit.Filter(tenant=tenant, **wanted), None, 1000
+        )
         return found[::-1]
 
 

@@ -9,7 +9,9 @@ from flask_agora.store.tables.governance import audit_parts
 
 
 def exported(desk, format, tenant=ALL_TENANTS, **wanted):
-    return "".join(audit.export(desk.host.runtime, audit.Filter(tenant=tenant, **wanted), format))
+    return "".join(
+        audit.export(desk.host.runtime.store, audit.Filter(tenant=tenant, **wanted), format)
+    )
 
 
 def test_the_trail_shows_who_asked_who_decided_and_what_ran(make_desk, database_url, mode):

@@ -103,7 +103,7 @@ def test_an_expired_approval_cannot_be_approved_and_the_model_is_told(desk, mode
     later(61)
     assert desk.inbox("customer") == []
     assert desk.user().approve(met["id"], arguments={"number": "x"}).status_code == 410
-    with desk.host.runtime.eagerly():
+    with desk.host.runtime.jobs.eagerly():
         assert desk.host.sweep()["approvals expired"] == 1
     assert desk.user().approve(swept["id"]).status_code == 410
     assert ran == []

@@ -53,13 +53,13 @@ class World:
             self.executed.append((serial, amount))
 
         self.runtime = desk.start().host.runtime
-        self.defaults = self.runtime.settings
+        self.defaults = self.runtime.settings.model_copy()
 
     def begin(self, rules, mode, roles):
         self.rules, self.executed, self.ran = rules, [], set()
         self.last, self.serial, self.remembered = None, 0, False
         changes = {"permissions": read(rules), "approval_mode": mode}
-        self.runtime.settings = self.defaults.model_copy(update=changes)
+        vars(self.runtime.settings).update(vars(self.defaults) | changes)
         self.desk.host.actors = {}
         for person, held in zip(PEOPLE, roles, strict=True):
             self.change_roles(person, [*held, "staff"])

@@ -7,7 +7,6 @@ import sqlalchemy as sa
 
 from flask_agora import ALL_TENANTS, NOBODY, OutcomeUnknown, Refusal, signals
 from flask_agora.governance import pauses
-from flask_agora.governance.approvals import decisions
 from flask_agora.testing import call
 from tests.support.host import USERS, Host
 from tests.support.processes import wait_until
@@ -64,21 +63,21 @@ def test_the_claim_obeys_a_pause_that_this_process_has_not_cached(make_desk, mod
 
 def test_a_tenants_governor_pauses_and_clears_only_its_own(desk):
     runtime, admin = desk.host.runtime, USERS["admin"]
-    own = pauses.pause(runtime, admin, "a", "tenant")
-    assert pauses.pause(runtime, admin, "a", "tenant") == own
+    own = runtime.pauses.pause(admin, "a", "tenant")
+    assert runtime.pauses.pause(admin, "a", "tenant") == own
     imposed, foreign = desk.agora.pause(tenant="a"), desk.agora.pause(tenant="b")
     desk.agora.pause(tenant=ALL_TENANTS, reason="Tenant b was breached")
-    listed = pauses.listing(runtime, "a")
+    listed = runtime.pauses.listing("a")
     assert [(p["tenant"], p["canClear"], p["reason"]) for p in listed] == [
         ("a", True, ""),
         ("a", False, ""),
         (None, False, ""),
     ]
     for attempt, reason in [
-        (lambda: pauses.clear(runtime, admin, "a", imposed.id), "all tenants"),
-        (lambda: pauses.clear(runtime, admin, "a", foreign.id), "no such pause"),
-        (lambda: pauses.pause(runtime, admin, "a", "tenant", tenant="b"), "own tenant"),
-        (lambda: pauses.pause(runtime, admin, "a", "tool", "refnud"), "no tool named"),
+        (lambda: runtime.pauses.clear(admin, "a", imposed.id), "all tenants"),
+        (lambda: runtime.pauses.clear(admin, "a", foreign.id), "no such pause"),
+        (lambda: runtime.pauses.pause(admin, "a", "tenant", tenant="b"), "own tenant"),
+        (lambda: runtime.pauses.pause(admin, "a", "tool", "refnud"), "no tool named"),
     ]:
         with pytest.raises(Refusal, match=reason):
             attempt()
@@ -99,7 +98,7 @@ def test_rules_and_pauses_cost_a_turn_with_a_read_no_statement(make_desk, monkey
 
 def settle(desk, name, approval, **found):
     with desk.host.app.app_context():
-        return decisions.settle_unknown(desk.host.runtime, USERS[name], approval["id"], **found)
+        return desk.host.runtime.decisions.settle_unknown(USERS[name], approval["id"], **found)
 
 
 def test_an_unknown_outcome_is_not_repeated_unasked_and_only_an_operator_settles_it(desk):

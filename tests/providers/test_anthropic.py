@@ -213,7 +213,7 @@ def test_the_default_model_is_in_the_sdks_list_and_priced():
 def test_choosing_a_model_imports_no_sdk():
     script = """
 import sys
-from flask_agora.prices import Prices
+from flask_agora.budgets.prices import Prices
 from flask_agora.providers import resolve
 resolve("claude-x").model, resolve("openai:x").model, Prices()
 print(sys.modules.keys() & {"anthropic", "openai", "httpx2", "genai_prices"})

@@ -9,6 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from flask_agora import Actor
+from flask_agora.store import migrate
 from flask_agora.store.tables import metadata
 from tests.support.host import Host
 from tests.support.model_server import call
@@ -50,10 +51,15 @@ def test_the_migrations_build_what_the_declarations_would(host):
 
 
 def test_a_migration_that_was_cut_off_on_mariadb_is_finished(make_host, mariadb_url):
-    with make_host(AGORA_DATABASE_URL=mariadb_url).runtime.store.write() as connection:
+    store = make_host(AGORA_DATABASE_URL=mariadb_url).app.extensions["agora"].open_store()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(migrate, "HEAD", "0001")
+        migrate.upgrade(store)
+    with store.write() as connection:
         connection.exec_driver_sql("DROP TABLE agora_threads")
         connection.exec_driver_sql("DROP INDEX agora_runs_lease ON agora_runs")
         connection.exec_driver_sql("DELETE FROM agora_version")
+    store.engine.dispose()
     again = make_host(AGORA_DATABASE_URL=mariadb_url)
     assert again.user().chat()["status"] == "completed"
     test_the_migration_builds_the_declared_tables(again)

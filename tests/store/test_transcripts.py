@@ -2,6 +2,7 @@ import pytest
 
 from flask_agora.providers.anthropic_prompt import Prompt
 from flask_agora.store import transcripts
+from flask_agora.store.transcripts import Transcripts
 
 
 @pytest.mark.parametrize("room", [0, transcripts.MAX_BYTES])
@@ -17,7 +18,7 @@ def test_the_model_sees_the_stored_thread_whichever_runtime_changed_it(
         host.user().chat(f"Question {number}", threadId=thread, regenerate=bool(again))
         stored = [message["content"] for message in host.user().messages(thread)]
         assert [block["text"] for block in model.requests[-1].blocks("text")] == stored[:-1]
-    assert bool(here.runtime.transcripts._kept) == bool(room)
+    assert bool(here.runtime.parts.get(Transcripts)._kept) == bool(room)
 
 
 def test_a_turn_translates_only_the_newest_messages_of_a_long_thread(make_host, monkeypatch):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flask_agora.loop import model_calls
+from flask_agora.loop.model_calls import ModelCalls
 from flask_agora.streams import hub, redis_log, sql_log
 from tests.support.agui import check_event, check_stream, shown, text_of
 from tests.support.host import Host
@@ -90,9 +90,9 @@ def test_a_reader_that_comes_between_the_last_word_and_its_commit_gets_the_answe
     make_host, model, monkeypatch, path
 ):
     here, there = make_host(**Host.LIVE), make_host(**Host.LIVE)
-    speaking, committing, get_reply = Hold(), Hold(), model_calls.get_reply
+    speaking, committing, get_reply = Hold(), Hold(), ModelCalls.for_step
     monkeypatch.setattr(
-        model_calls, "get_reply", lambda run: [get_reply(run), committing.block()][0]
+        ModelCalls, "for_step", lambda *given: [get_reply(*given), committing.block()][0]
     )
     model.script([answer("One two.", hold=speaking, after=1)])
     with here.user().events("POST", "/stream", {"message": "Go"}) as stream:

@@ -19,7 +19,6 @@ from flask import Flask, request
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_agora import ALL_TENANTS, Actor, Agora
-from flask_agora.loop.sweeper import sweep
 from flask_agora.runtime import get_runtime
 from tests.support.agui import check_stream
 from tests.support.processes import wait_until
@@ -81,8 +80,8 @@ class Host:
         return User(self.app, name)
 
     def sweep(self):
-        with self.runtime.eagerly():
-            return sweep(self.runtime)
+        with self.runtime.jobs.eagerly():
+            return self.runtime.sweeper.sweep()
 
     def expire_leases(self):
         """As if a lease's time had passed with nobody renewing."""
@@ -91,8 +90,10 @@ class Host:
                 "UPDATE agora_runs SET lease_until = 1 WHERE lease_until > 0"
             )
             connection.exec_driver_sql(
-                "UPDATE agora_approvals SET due_at = 1"
-                " WHERE due_at > 0 AND status IN ('approved', 'executing')"
+                "UPDATE agora_approvals SET lease_until = 1 WHERE lease_until > 0"
+            )
+            connection.exec_driver_sql(
+                "UPDATE agora_outbox SET due_at = 1 WHERE job = 'approval.execute'"
             )
 
     def rows(self, table):

@@ -171,7 +171,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.connections.discard(self.connection)
 
     def do_POST(self):
-        raw = self.rfile.read(int(self.headers["content-length"]))
+        length = int(self.headers["content-length"])
+        if len(raw := self.rfile.read(length)) < length:
+            return  # The client was killed while it sent.
         try:
             request = self.parse(raw)
             self.check(request)

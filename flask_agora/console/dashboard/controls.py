@@ -10,7 +10,6 @@ from flask_agora.console.dashboard.frame import Pages, show
 from flask_agora.console.dashboard.usage import bounded, period
 from flask_agora.console.queries import AuditFilter, BudgetFilter, Span
 from flask_agora.console.reading import reading, tenant_of
-from flask_agora.governance import pauses
 from flask_agora.routing.routes import Caller
 
 routes = Pages()
@@ -34,7 +33,7 @@ def dashboard_tools(caller: Caller, query: Span) -> Response:
         stats=[*stats.values(), *unused],
         declared=declared.tools,
         agents=list(declared.agents),
-        pauses=pauses.listing(caller.runtime, tenant_of(caller)),
+        pauses=caller.runtime.pauses.listing(tenant_of(caller)),
     )
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
@@ -11,13 +10,11 @@ from flask import Response, request, url_for
 
 from flask_agora.console.dashboard import formats
 from flask_agora.console.queries import NO_TENANT
-from flask_agora.host.callbacks import verdict_of
+from flask_agora.host.callbacks import fail_closed
 from flask_agora.routing.rendering import html_response, page, refusal_page, render
 from flask_agora.routing.routes import Caller, F, Route, Routes
 from flask_agora.values.actors import ALL_TENANTS
 from flask_agora.values.errors import Refusal
-
-log = logging.getLogger(__name__)
 
 _ID = "--id--"
 _FILTERS = ("tenant", "from", "to", "actor", "agent", "tool", "status", "event", "subject", "limit")
@@ -41,12 +38,7 @@ def _gated(view: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(view)
     def gated(caller: Caller, **values: Any) -> Any:
         authorize = caller.runtime.declarations.callback.get("dashboard_authorize")
-        try:
-            allowed = authorize is None or verdict_of(authorize, caller.actor)
-        except Exception:
-            log.exception("dashboard_authorize failed, so it refuses.")
-            allowed = False
-        if not allowed:
+        if authorize and not fail_closed("dashboard_authorize", authorize, caller.actor):
             raise Refusal(403, "forbidden", "You may not use the console.")
         return view(caller, **values)
 

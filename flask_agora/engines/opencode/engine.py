@@ -11,11 +11,12 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from flask_agora.budgets import budget
-from flask_agora.engines import Spend, tool_server
+from flask_agora.budgets.ledger import Ledger
+from flask_agora.engines import Spend, tool_access
 from flask_agora.engines.opencode.client import Action, Client
 from flask_agora.engines.opencode.own_tools import OWN_TOOLS, stand_in
 from flask_agora.engines.opencode.prompts import prompt_parts
+from flask_agora.engines.opencode.state import SessionState, TurnState
 from flask_agora.engines.opencode.steps import MCP_SERVER, StepReader, check_steps_left
 from flask_agora.engines.opencode.turn import follow_turn
 from flask_agora.host.tools import Tool
@@ -24,8 +25,9 @@ from flask_agora.providers import OpenAIProvider
 from flask_agora.providers.base import Chunk, ModelRequest, Reply
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.transaction import Transaction
-from flask_agora.runtime import Runtime
+from flask_agora.runtime import Runtime, get_runtime
 from flask_agora.store import rows
+from flask_agora.store.database import Store
 from flask_agora.values.errors import ConfigurationError, RunFailure
 from flask_agora.values.records import Run
 
@@ -91,7 +93,7 @@ class OpenCode:
 
     def step(self, run: ActiveRun, request: ModelRequest) -> Iterator[Chunk | Spend]:
         with closing(self._connect(run.thread_id)) as client:
-            turn = run.record.state.get("engine")
+            turn = TurnState(run.record).turn
             if turn is None:
                 self._plan(run, client, _session_to_reuse(run, request))
             elif turn["done"]:
@@ -107,19 +109,20 @@ class OpenCode:
                 yield from self._follow(run, client, request)
 
     def end(self, tx: Transaction, run: Run) -> None:
-        turn = run.state.get("engine")
+        turn = TurnState(run).turn
         if turn is None:
             return
+        runtime = get_runtime(tx.app)
         for spend in _unreported(run, "ok" if run.status == "completed" else run.status):
-            budget.settle(tx, run, spend)
-        state = tx.thread(run.thread_id).state
+            runtime.parts.get(Ledger).charge(tx, run, spend)
+        state = SessionState(tx.thread(run.thread_id))
         if run.status == "completed" and turn["done"]:
-            state["engine"] = {"session": turn["session"], "after": turn["sent"], "run": run.id}
+            state.reusable = {"session": turn["session"], "after": turn["sent"], "run": run.id}
         else:
-            state.pop("engine", None)
+            state.reusable = None
             # If this is lost, the thread's next turn does it. Until then the session can only ask.
             tx.after(
-                tx.runtime.tasks.spawn, self._abandon, tx.runtime, run.thread_id, turn["session"]
+                runtime.tasks.spawn, self._abandon, runtime.store, run.thread_id, turn["session"]
             )
 
     def erase(self, thread_id: str) -> None:
@@ -136,24 +139,23 @@ class OpenCode:
         folder = self._directory / thread_id
         return Client(self._url, directory=str(folder), password=self._password)
 
-    def _abandon(self, runtime: Runtime, thread_id: str, session: str) -> None:
+    def _abandon(self, store: Store, thread_id: str, session: str) -> None:
         with closing(self._connect(thread_id)) as client:
             client.delete_session(session)
-            with runtime.store.read() as connection:
+            with store.read() as connection:
                 thread = rows.threads.get(connection, thread_id)
             if thread is None or thread.active_run_id is None:
                 client.unload()
 
     def _plan(self, run: ActiveRun, client: Client, known: Json | None) -> None:
         """Commit the ids of the next prompt, so that no process can send it a second time."""
-        check_steps_left(run, made=len(run.record.state.get("engine_steps", ())))
+        check_steps_left(run, made=len(TurnState(run.record).steps))
         (self._directory / run.thread_id).mkdir(parents=True, exist_ok=True)
         if known is None:
             client.delete_sessions()
             known = {"session": client.create_session(run.thread_id, self._permissions)}
         with run.commit():
-            run.record.state.setdefault("engine_steps", [])
-            run.record.state["engine"] = known | {
+            TurnState(run.record).turn = known | {
                 "message": f"msg_{new_id()}",
                 "model": _model_of(run),
                 "sent": max((m.seq for m in run.messages if m.role == "user"), default=0),
@@ -164,7 +166,7 @@ class OpenCode:
     def _follow(
         self, run: ActiveRun, client: Client, request: ModelRequest
     ) -> Iterator[Chunk | Spend]:
-        turn = run.record.state["engine"]
+        turn = TurnState(run.record).turn
         start = partial(self._start, run, client, request)
         with closing(follow_turn(client, turn["session"], turn["message"], start)) as updates:
             reply: Reply = yield from StepReader(run, client).read(updates)
@@ -174,9 +176,9 @@ class OpenCode:
         yield reply
 
     def _start(self, run: ActiveRun, client: Client, request: ModelRequest) -> None:
-        turn = run.record.state["engine"]
-        url = f"{self._app_url}{run.runtime.settings.url_prefix}/engine/mcp"
-        token = tool_server.grant(run)
+        turn = TurnState(run.record).turn
+        url = f"{self._app_url}{run.settings.url_prefix}/engine/mcp"
+        token = tool_access.grant(run)
         client.add_mcp_server(MCP_SERVER, url, {"Authorization": f"Bearer {token}"})
         with run.commit():
             turn["unreported"] = True
@@ -190,7 +192,7 @@ class OpenCode:
 
 
 def _session_to_reuse(run: ActiveRun, request: ModelRequest) -> Json | None:
-    known: Json | None = run.thread.state.get("engine")
+    known: Json | None = SessionState(run.thread).reusable
     # With nothing new to say, this is a regenerate, and the session holds the dropped answer.
     return known if known and _unseen(request.messages, known) else None
 
@@ -204,7 +206,7 @@ def _unseen(messages: list[Message], known: Json) -> list[Message]:
 
 
 def _model_of(run: ActiveRun) -> str | None:
-    if not (run.record.model or run.agent.model or run.runtime.settings.model):
+    if not (run.record.model or run.agent.model or run.settings.model):
         return None
     maker = "openai" if isinstance(run.provider, OpenAIProvider) else "anthropic"
     return f"{maker}/{run.provider.model}"
@@ -212,7 +214,7 @@ def _model_of(run: ActiveRun) -> str | None:
 
 def _unreported(run: Run, outcome: str) -> Iterator[Spend]:
     """OpenCode reports a model call only once its tools have run, so one cut short is unknown."""
-    turn = run.state["engine"]
+    turn = TurnState(run).turn
     if turn.pop("unreported", False):
-        run.state["engine_steps"].append(turn["message"])
+        TurnState(run).steps = [*TurnState(run).steps, turn["message"]]
         yield Spend((turn["model"] or "opencode").rpartition("/")[2], None, outcome)

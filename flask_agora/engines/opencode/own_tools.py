@@ -5,9 +5,9 @@ from contextlib import closing
 from typing import Any
 
 from flask_agora.engines.opencode.client import Client
+from flask_agora.engines.opencode.state import TurnState
 from flask_agora.engines.opencode.turn import follow_turn
 from flask_agora.engines.opencode.updates import Permission, ToolCall, Update
-from flask_agora.engines.tool_server import ENGINES_OWN
 from flask_agora.host.arguments import Valid
 from flask_agora.host.tools import Tool
 from flask_agora.messages import Json
@@ -37,7 +37,7 @@ class _AnyArguments:
 
 def stand_in(name: str, connect: Callable[[str], Client]) -> Tool:
     def let_run(arguments: Json) -> str:
-        turn = current_run.record.state["engine"]
+        turn = TurnState(current_run.record).turn
         with (
             closing(connect(current_run.thread_id)) as client,
             closing(follow_turn(client, turn["session"], turn["message"], _refuse)) as updates,
@@ -51,7 +51,7 @@ def stand_in(name: str, connect: Callable[[str], Client]) -> Tool:
         mode="blocking",
         description=f"OpenCode's {name} tool. It runs on OpenCode's machine, with no sandbox.",
         given_arguments=_AnyArguments(),
-        extras={ENGINES_OWN: True},
+        listed=False,
     )
 
 

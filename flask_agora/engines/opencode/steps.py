@@ -6,9 +6,10 @@ from collections.abc import Generator, Iterator
 from flask_agora.engines import Spend
 from flask_agora.engines.opencode import own_tools
 from flask_agora.engines.opencode.client import Client
+from flask_agora.engines.opencode.state import TurnState
 from flask_agora.engines.opencode.updates import Delta, Permission, Step, Text, ToolCall, Update
-from flask_agora.engines.tool_server import last_call
-from flask_agora.messages import Json, Part, call_part, text_part
+from flask_agora.engines.tool_access import last_call
+from flask_agora.messages import Part, call_part, text_part
 from flask_agora.providers.base import (
     CallDelta,
     CallStart,
@@ -31,8 +32,8 @@ class StepReader:
 
     def __init__(self, run: ActiveRun, client: Client) -> None:
         self._run, self._client = run, client
-        self._turn: Json = run.record.state["engine"]
-        self._steps: list[str] = run.record.state["engine_steps"]
+        self._state = TurnState(run.record)
+        self._turn = self._state.turn
         self._texts: list[Text] = []
         self._calls: dict[str, ToolCall] = {}
         self._asked: list[Permission] = []
@@ -44,7 +45,7 @@ class StepReader:
         for update in updates:
             yield from self._take(update)
             if call := self._next_call():
-                check_steps_left(self._run, made=len(self._steps) + 1)
+                check_steps_left(self._run, made=len(self._state.steps) + 1)
                 yield CallStart(call["id"], call["name"])
                 yield CallDelta(call["id"], json.dumps(call["arguments"]))
                 self._turn["call"] = call["id"]
@@ -76,13 +77,13 @@ class StepReader:
 
     def _count(self, step: Step) -> Iterator[Spend]:
         self._last = step
-        if step.id in self._steps:
+        if step.id in self._state.steps:
             return
-        self._steps.append(step.id)
+        self._state.steps = [*self._state.steps, step.id]
         self._turn["unreported"] = goes_on = step.finish == "tool-calls" and not step.error
         yield Spend(step.model, step.usage, "failed" if step.error else "ok")
         if goes_on:
-            check_steps_left(self._run, made=len(self._steps))
+            check_steps_left(self._run, made=len(self._state.steps))
 
     def _deliver(self, permission: Permission) -> None:
         """An app's tool has a result to fetch, whatever became of it. Any other was not run."""
@@ -115,6 +116,6 @@ class StepReader:
 
 def check_steps_left(run: ActiveRun, *, made: int) -> None:
     """OpenCode cannot be made to answer in its last model call, so the run fails instead."""
-    most = run.agent.max_steps or run.runtime.settings.max_steps
+    most = run.agent.max_steps or run.settings.max_steps
     if made >= most:
         raise RunFailure("too_many_steps", f"The turn needed more than {most} model calls.")

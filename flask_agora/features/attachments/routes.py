@@ -1,14 +1,13 @@
 """The actor's uploads."""
 
-from __future__ import annotations
-
 import io
-from typing import TYPE_CHECKING
 
 from flask import Response, request, send_file, url_for
 from typing_extensions import TypedDict
 from werkzeug.exceptions import RequestEntityTooLarge
 
+from flask_agora.features.attachments.settings import AttachmentSettings
+from flask_agora.features.attachments.uploads import Attachment, Uploads
 from flask_agora.files import too_large
 from flask_agora.host.writes import release_connection
 from flask_agora.routing.answers import FILE, created, no_body
@@ -18,9 +17,6 @@ from flask_agora.routing.routes import Caller, Routes
 from flask_agora.values.errors import Refusal
 from flask_agora.values.events import iso
 from flask_agora.values.shapes import Page, Timestamp
-
-if TYPE_CHECKING:
-    from flask_agora.features.attachments.uploads import Attachment, Uploads
 
 routes = Routes(when=lambda settings: settings.attachments.enabled)
 
@@ -47,7 +43,10 @@ class AttachmentView(TypedDict):
 @routes.post("/attachments", documents=_UPLOAD, answers={201: created(AttachmentView)})
 def upload_attachment(caller: Caller) -> Response:
     """Upload a file, to be named in a later send."""
-    uploads, limit = _uploads(caller), caller.runtime.settings.attachments.max_bytes
+    uploads, limit = (
+        _uploads(caller),
+        caller.runtime.settings.section(AttachmentSettings).attachments.max_bytes,
+    )
     if request.content_length is None and "Transfer-Encoding" in request.headers:
         raise Refusal(411, "length_required", "An upload needs a Content-Length.")
     if (request.content_length or 0) > limit + _MULTIPART_BYTES:
@@ -98,8 +97,7 @@ def delete_attachment(caller: Caller, id: str) -> Response:
 
 
 def _uploads(caller: Caller) -> Uploads:
-    uploads: Uploads = caller.runtime.features["attachments"].uploads
-    return uploads
+    return caller.runtime.parts.get(Uploads)
 
 
 def _view(file: Attachment) -> AttachmentView:

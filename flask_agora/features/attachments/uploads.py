@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from flask import Flask
 
 from flask_agora import files
 from flask_agora.features.attachments import intake
-from flask_agora.features.attachments.settings import AttachmentOptions, FileStore
+from flask_agora.features.attachments.settings import (
+    AttachmentSettings,
+    FileStore,
+)
 from flask_agora.features.attachments.stores import DatabaseFiles, FolderFiles
 from flask_agora.features.attachments.tables import attachment_uses, attachments
 from flask_agora.messages import Json, clean, new_id
@@ -53,7 +57,8 @@ _COLUMNS = (_a.id, _a.name, _a.media_type, _a.size, _a.created_at, _a.expires_at
 
 
 class Uploads:
-    def __init__(self, store: Store, settings: AttachmentOptions, instance_path: str) -> None:
+    def __init__(self, store: Store, app: Flask, section: AttachmentSettings) -> None:
+        settings, instance_path = section.attachments, app.instance_path
         self._store, self._settings = store, settings
         self._files: FileStore
         if isinstance(settings.store, Path):

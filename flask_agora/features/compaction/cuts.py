@@ -55,7 +55,7 @@ def without_standing(message: Message) -> Message:
 
 
 def proposals(messages: Sequence[Message]) -> list[str]:
-    """The ids of the approvals that these messages call pending."""
+    """The ids of the calls whose results say that they are pending approval."""
     results = (part for message in messages for part in message.parts if part["type"] == "result")
     return [part["id"] for part in results if part["metadata"]["status"] == "proposed"]
 

@@ -4,22 +4,26 @@ import logging
 import math
 import time
 from bisect import bisect
+from collections import Counter
+from dataclasses import dataclass
 from functools import partial
 
 import sqlalchemy as sa
 
 from flask_agora import signals
+from flask_agora.budgets.overheads import Overheads
 from flask_agora.budgets.prices import context_window
 from flask_agora.features.compaction import cuts, summaries
 from flask_agora.features.compaction.settings import Compaction
 from flask_agora.features.compaction.summaries import Claim, Summary
-from flask_agora.features.compaction.summarizer import summarize
+from flask_agora.features.compaction.summarizer import Summarizer
 from flask_agora.loop.prompt import for_model
 from flask_agora.messages import Message, estimate_tokens
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runs.transaction import Fenced, change
+from flask_agora.runs.leases import Leases
+from flask_agora.runs.transaction import Fenced, Transactions
 from flask_agora.store import rows
-from flask_agora.store.database import UNAVAILABLE
+from flask_agora.store.database import UNAVAILABLE, Store
 from flask_agora.store.tables.core import messages as stored_messages
 from flask_agora.values.records import UNSETTLED
 
@@ -31,11 +35,24 @@ _MAX_SCALE = 3
 _POLL_SECONDS = 0.05
 
 
+@dataclass
+class Histories:
+    """What every `History` works with."""
+
+    store: Store
+    transactions: Transactions
+    leases: Leases
+    overheads: Overheads
+    summarizer: Summarizer
+
+
 class History:
-    def __init__(self, run: ActiveRun, settings: Compaction) -> None:
-        self._run, self._settings = run, settings
+    def __init__(self, shared: Histories, run: ActiveRun, settings: Compaction) -> None:
+        self._shared, self._run, self._settings = shared, run, settings
         self._summary = Summary()
         self._failed = False
+        self.refusals: Counter[int] = Counter()
+        """How often the prompt of each step was too long."""
         given = settings.window or getattr(run.provider, "context_window", None)
         self.window: int = given or context_window(run.provider.model)
 
@@ -48,7 +65,7 @@ class History:
         """A job may have stored a newer one since the run's last commit."""
         run, through = self._run, self._run.thread.history_from
         if self._summary.through < through:
-            load = partial(summaries.load, run.runtime, run.thread)
+            load = partial(summaries.load, self._shared.store, run.thread)
             self._summary = run.memo.once(("summary", through), load)
         return self._summary
 
@@ -95,7 +112,7 @@ class History:
     def _overhead(self) -> int:
         """The system prompt and the tools."""
         run = self._run
-        return int(run.scratch.get("overhead") or run.runtime.overheads.of_actor(run.record))
+        return run.overhead or self._shared.overheads.of_actor(run.record)
 
     def _summarize(self, recent: list[Message], cut: int, *, wait: bool) -> None:
         run, settings = self._run, self._settings
@@ -105,9 +122,11 @@ class History:
         with claim.held():
             text = self.summary.text
             if settings.summarize:
-                text = summarize(run, settings, text, recent[:cut], self.window)
+                text = self._shared.summarizer.summarize(
+                    run, settings, text, recent[:cut], self.window
+                )
             summary = self._following(recent, cut, text)
-            with change(run.runtime, run.record.root_thread_id) as tx:
+            with self._shared.transactions.begin(run.record.root_thread_id) as tx:
                 thread = tx.thread(run.thread_id)
                 if _exists(tx.connection, thread.id, summary.through) and claim.fulfil(tx, summary):
                     thread.history_from = summary.through
@@ -119,20 +138,22 @@ class History:
     def _claim(self, *, wait: bool) -> Claim | None:
         """``None`` if another process has it, or has just finished."""
         run, after = self._run, self._run.thread.history_from
-        claim = Claim(run.runtime, run.thread)
+        claim = Claim(
+            self._shared.store, self._shared.leases, run.thread, run.settings.lease_seconds
+        )
         if not run.record.ended:
             with run.commit() as tx:
-                summaries.open_stretch(run.runtime, tx.connection, run.record, after)
-        patience = time.monotonic() + 2 * run.runtime.settings.lease_seconds
+                summaries.open_stretch(tx, run.record, after)
+        patience = time.monotonic() + 2 * run.settings.lease_seconds
         while not claim.take(by_force=time.monotonic() > patience):
-            with run.runtime.store.read() as connection:
+            with self._shared.store.read() as connection:
                 thread = rows.threads.get(connection, run.thread_id)
             if thread is None or run.stopped:
                 raise Fenced
             if thread.history_from > after or not wait:
                 run.thread = thread
                 return None
-            run.bell.wait(_POLL_SECONDS)
+            run.wakeup.wait(_POLL_SECONDS)
         return claim
 
     def _following(self, recent: list[Message], cut: int, text: str) -> Summary:
@@ -140,10 +161,12 @@ class History:
         pending: set[str] = set()
         if proposed := cuts.proposals(gone):
             column = rows.approvals.c
-            query = sa.select(column.id).where(
-                column.id.in_(proposed), column.status.in_(UNSETTLED)
+            query = sa.select(column.call_row_id).where(
+                column.thread_id == self._run.record.root_thread_id,
+                column.call_row_id.in_(proposed),
+                column.status.in_(UNSETTLED),
             )
-            with self._run.runtime.store.read() as connection:
+            with self._shared.store.read() as connection:
                 pending = set(connection.scalars(query))
         carried = cuts.carried_over(gone, recent[cut:], pending, self.window / 4)
         return Summary(recent[cut - 1].seq, text, carried)

@@ -1,17 +1,21 @@
 """Keeps a thread within the model's window. The stored transcript is never changed."""
 
 import math
-from typing import ClassVar
 
 from flask_agora.features.compaction import summaries
-from flask_agora.features.compaction.history import History
+from flask_agora.features.compaction.history import Histories, History
+from flask_agora.features.compaction.settings import CompactionSettings
 from flask_agora.messages import estimate_tokens
 from flask_agora.providers.base import ModelRequest
-from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.active import ActiveRun, ActiveRuns
+from flask_agora.runs.hook_protocols import ChoosesHistory, OnFork, OnTransition, ShortensPrompt
+from flask_agora.runs.jobs import AGAIN, Jobs
+from flask_agora.runs.outbox import Job
 from flask_agora.runs.transaction import Transaction
-from flask_agora.runtime import Runtime
 from flask_agora.store import rows
 from flask_agora.values.records import Run, Thread
+
+SUMMARIZE = Job("compaction.summarize")
 
 _MICRO_KEEPS = 0.5
 _RETRIES = 3
@@ -19,17 +23,17 @@ _RETRIES = 3
 _SMALLEST_WINDOW = 4096
 
 
-class Compactor:
-    # The other features work on the messages that this one chooses.
-    priorities: ClassVar = {"prompt": 1000}
-
-    def __init__(self, runtime: Runtime) -> None:
-        assert runtime.settings.compaction
-        self._runtime, self._settings = runtime, runtime.settings.compaction
+class Compactor(ChoosesHistory, ShortensPrompt, OnTransition, OnFork):
+    def __init__(
+        self, settings: CompactionSettings, histories: Histories, runs: ActiveRuns, jobs: Jobs
+    ) -> None:
+        assert settings.compaction
+        self._settings, self._histories, self._runs = settings.compaction, histories, runs
+        jobs.handle(SUMMARIZE, self._summarize_thread)
         self._triggers: dict[tuple[str, str | None], float] = {}
         """By agent and model. An agent that calls no model has none, and needs no summary."""
 
-    def prompt(self, run: ActiveRun, request: ModelRequest) -> None:
+    def choose_history(self, run: ActiveRun, request: ModelRequest) -> None:
         history, settings = self._history(run), self._settings
         if history.summary.through:
             request.messages = history.view()
@@ -40,14 +44,13 @@ class Compactor:
                 break
 
     def prompt_too_long(self, run: ActiveRun, request: ModelRequest) -> bool:
-        key = f"too long at step {run.record.step}"
-        run.scratch[key] = refusals = run.scratch.get(key, 0) + 1
         history = self._history(run)
+        history.refusals[run.record.step] += 1
         # The window is smaller than was thought, which the run's later steps should know.
         refused = max(history.size(history.view()), _SMALLEST_WINDOW)
         history.window = min(history.window, refused)
         keep = estimate_tokens(history.recent()) * self._settings.keep
-        return refusals <= _RETRIES and history.shrink(keep, must=True)
+        return history.refusals[run.record.step] <= _RETRIES and history.shrink(keep, must=True)
 
     def transition(self, tx: Transaction, run: Run) -> None:
         trigger = self._triggers.get((run.agent, run.model))
@@ -58,23 +61,39 @@ class Compactor:
             return
         count, after = thread.last_seq - thread.history_from, thread.history_from
         is_due = self._is_over(thread.context_tokens, count, trigger)
-        if is_due and summaries.open_stretch(self._runtime, tx.connection, run, after):
-            tx.after(self._runtime.jobs.enqueue, summarize_thread, thread.id)
+        if is_due and summaries.open_stretch(tx, run, after):
+            tx.schedule(SUMMARIZE, thread.id)
 
     def fork(self, tx: Transaction, thread: Thread, copy: Thread) -> None:
         if thread.history_from:
             summaries.copy(tx, thread, copy)
 
-    def sweep(self) -> None:
-        for thread_id in summaries.overdue(self._runtime):
-            self._runtime.jobs.enqueue(summarize_thread, thread_id)
+    def _summarize_thread(self, thread_id: str) -> bool | None:
+        """The job. It does nothing unless a summary is wanted and nobody is making it."""
+        store = self._histories.store
+        with store.read() as connection:
+            thread = rows.threads.get(connection, thread_id)
+            run_id = thread and summaries.wanted_by(connection, thread)
+            record = rows.runs.get(connection, run_id) if run_id else None
+        if not (thread and record):
+            return None
+        try:
+            # A run that is still going makes its own summary, if it needs one.
+            if record.ended and not thread.deleted_at:
+                History(
+                    self._histories, self._runs.of(record, thread), self._settings
+                ).shrink_to_keep()
+        finally:
+            is_over = summaries.give_up(store, thread)
+        return None if is_over else AGAIN
 
     def _history(self, run: ActiveRun) -> History:
-        history: History | None = run.scratch.get("history")
-        if history is None:
-            history = run.scratch["history"] = History(run, self._settings)
+        def make() -> History:
+            history = History(self._histories, run, self._settings)
             self._triggers[run.record.agent, run.record.model] = history.trigger
-        return history
+            return history
+
+        return run.local(History, make)
 
     def _is_over(self, tokens: int, count: int, trigger: float) -> bool:
         settings = self._settings
@@ -91,19 +110,3 @@ class Compactor:
         if size >= settings.micro_at * history.window:
             return history.shrink(history.window * _MICRO_KEEPS)
         return False
-
-
-def summarize_thread(runtime: Runtime, thread_id: str) -> None:
-    """The job. It does nothing unless a summary is wanted and nobody is making it."""
-    with runtime.store.read() as connection:
-        thread = rows.threads.get(connection, thread_id)
-        run_id = thread and summaries.wanted_by(connection, thread)
-        record = rows.runs.get(connection, run_id) if run_id else None
-    if not (thread and record):
-        return
-    try:
-        # A run that is still going makes its own summary, if it needs one.
-        if record.ended and not thread.deleted_at and (settings := runtime.settings.compaction):
-            History(ActiveRun(runtime, record, thread), settings).shrink_to_keep()
-    finally:
-        summaries.give_up(runtime, thread)

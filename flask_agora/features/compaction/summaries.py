@@ -1,6 +1,5 @@
 """Stored summaries, and the claim that lets only one process pay for each."""
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,16 +10,15 @@ import sqlalchemy as sa
 
 from flask_agora.features.compaction.tables import summaries
 from flask_agora.messages import Message, context_part, new_id
+from flask_agora.runs.leases import Leases
 from flask_agora.runs.transaction import Transaction
-from flask_agora.runtime import Runtime
-from flask_agora.store.database import insert_missing
+from flask_agora.store.database import Store, insert_missing
 from flask_agora.values.records import Run, Thread
 
 MAX_ATTEMPTS = 3
 """Of a job whose process dies."""
 
 _c = summaries.c
-_BATCH = 200
 _BY_END = sa.select(_c.text, _c.carried).where(
     _c.thread_id == sa.bindparam("thread"), _c.through == sa.bindparam("end")
 )
@@ -48,8 +46,8 @@ class Summary:
         return [Message("user", list(map(context_part, texts)), "summary"), *self.carried]
 
 
-def load(runtime: Runtime, thread: Thread) -> Summary:
-    with runtime.store.read() as connection:
+def load(store: Store, thread: Thread) -> Summary:
+    with store.read() as connection:
         key = {"thread": thread.id, "end": thread.history_from}
         text, carried = connection.execute(_BY_END, key).first() or ("", [])
     return Summary(thread.history_from, text, [Message(**message) for message in carried])
@@ -61,19 +59,24 @@ def _unwritten(thread_id: str, after: int) -> Any:
     )
 
 
-def open_stretch(runtime: Runtime, connection: sa.Connection, run: Run, after: int) -> bool:
+def open_stretch(tx: Transaction, run: Run, after: int) -> bool:
     """Note that a summary is wanted. False if it was already."""
+    connection = tx.connection
     row = {"thread_id": run.thread_id, "after_seq": after, "run_id": run.id, "attempts": 0}
     connection.execute(insert_missing(connection, summaries), {**row, **run.scope})
-    wanted = {"run_id": run.id, "attempts": 0, "due_at": _lease_end(runtime)}
-    idle = _unwritten(run.thread_id, after).where(_c.due_at.is_(None))
+    wanted = {"run_id": run.id, "attempts": 0, "holder": None, "due_at": tx.lease_end}
+    idle = _unwritten(run.thread_id, after).where(_c.due_at.is_(None) | (_c.due_at < tx.now))
     return connection.execute(idle.values(wanted)).rowcount == 1
 
 
 def wanted_by(connection: sa.Connection, thread: Thread) -> str | None:
     """The run after which the thread's next summary was asked for."""
-    query = sa.select(_c.run_id).where(
-        _c.thread_id == thread.id, _c.after_seq == thread.history_from, _c.due_at.is_not(None)
+    query = (
+        sa.select(_c.run_id)
+        .where(
+            _c.thread_id == thread.id, _c.after_seq == thread.history_from, _c.due_at.is_not(None)
+        )
+        .where(_c.holder.is_(None) | (_c.attempts < MAX_ATTEMPTS))
     )
     run_id: str | None = connection.scalar(query)
     return run_id
@@ -82,25 +85,25 @@ def wanted_by(connection: sa.Connection, thread: Thread) -> str | None:
 class Claim:
     """The right to summarize the stretch that starts at a thread's ``history_from``."""
 
-    def __init__(self, runtime: Runtime, thread: Thread) -> None:
-        self._runtime, self._id = runtime, new_id()
+    def __init__(self, store: Store, leases: Leases, thread: Thread, seconds: float) -> None:
+        self._store, self._leases, self._seconds, self._id = store, leases, seconds, new_id()
         self._row = _unwritten(thread.id, thread.history_from)
         self._mine = self._row.where(_c.holder == self._id)
 
     def take(self, *, by_force: bool = False) -> bool:
         free = sa.true() if by_force else _c.holder.is_(None) | (_c.due_at < time.time())
-        taken = {"holder": self._id, "due_at": _lease_end(self._runtime)}
+        taken = {"holder": self._id, "due_at": time.time() + self._seconds}
         return self._write(self._row.where(free).values(**taken, attempts=_c.attempts + 1))
 
     @contextmanager
     def held(self) -> Iterator[None]:
         """Keep it alive meanwhile. If the work fails, the end of the next turn asks again."""
-        done = threading.Event()
-        self._runtime.tasks.spawn(self._renew, done, awaited=False)
         try:
-            yield
+            with self._leases.keeping(
+                f"summary {self._id}", lambda at: self._mine.values(due_at=at)
+            ):
+                yield
         finally:
-            done.set()
             self._write(self._mine.values(holder=None, due_at=None))
 
     def fulfil(self, tx: Transaction, summary: Summary) -> bool:
@@ -109,35 +112,18 @@ class Claim:
         statement = self._mine.values(**values, holder=None, due_at=None)
         return tx.connection.execute(statement).rowcount == 1
 
-    def _renew(self, done: threading.Event) -> None:
-        while not done.wait(self._runtime.settings.lease_seconds / 3):
-            self._write(self._mine.values(due_at=_lease_end(self._runtime)))
-
     def _write(self, statement: Any) -> bool:
-        with self._runtime.store.write() as connection:
+        with self._store.write() as connection:
             return connection.execute(statement).rowcount == 1
 
 
-def give_up(runtime: Runtime, thread: Thread) -> None:
-    """Stop sending the job, unless another process is at work on it."""
-    unclaimed = _unwritten(thread.id, thread.history_from).where(_c.holder.is_(None))
-    with runtime.store.write() as connection:
-        connection.execute(unclaimed.values(due_at=None))
-
-
-def overdue(runtime: Runtime) -> Iterator[str]:
-    """The threads whose job was lost, or died. Each is yielded by one process only."""
-    lapsed = _c.due_at < time.time()
-    with runtime.store.read() as connection:
-        query = sa.select(_c.thread_id, _c.after_seq, _c.attempts).where(lapsed).limit(_BATCH)
-        found = connection.execute(query).all()
-    for thread_id, after, attempts in found:
-        due_at = _lease_end(runtime) if attempts < MAX_ATTEMPTS else None
-        statement = _unwritten(thread_id, after).where(lapsed).values(holder=None, due_at=due_at)
-        with runtime.store.write() as connection:
-            is_ours = connection.execute(statement).rowcount
-        if is_ours and due_at:
-            yield thread_id
+def give_up(store: Store, thread: Thread) -> bool:
+    """Stop wanting the summary. False if another process is at work on it."""
+    unwritten = _unwritten(thread.id, thread.history_from)
+    free = _c.holder.is_(None) | (_c.due_at < time.time())
+    with store.write() as connection:
+        connection.execute(unwritten.where(free).values(holder=None, due_at=None))
+        return wanted_by(connection, thread) is None
 
 
 def copy(tx: Transaction, source: Thread, fork: Thread) -> None:
@@ -147,7 +133,3 @@ def copy(tx: Transaction, source: Thread, fork: Thread) -> None:
     if found:
         tx.connection.execute(summaries.insert(), [{**row, "thread_id": fork.id} for row in found])
         fork.history_from = found[-1]["through"]
-
-
-def _lease_end(runtime: Runtime) -> float:
-    return time.time() + runtime.settings.lease_seconds

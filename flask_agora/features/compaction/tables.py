@@ -9,12 +9,11 @@ from flask_agora.store.tables.base import (
     Timestamp,
     required,
     scope_columns,
-    sparse_index,
     table,
 )
 
 # A stretch starts after the thread's `history_from`, so the key lets it be summarized only once.
-# `through` is NULL until it has been; `due_at` is when the sweeper must send its job again.
+# `through` is NULL until it has been; `due_at` is when the wish for it, or the claim on it, lapses.
 summaries = table(
     "summaries",
     Column("thread_id", Id, primary_key=True),
@@ -27,5 +26,4 @@ summaries = table(
     Column("through", Integer),
     Column("text", LongText),
     Column("carried", JsonText),
-    sparse_index("agora_summaries_due", "due_at"),
 )

@@ -12,10 +12,11 @@ import sqlalchemy as sa
 from flask.cli import with_appcontext
 from redis import RedisError
 
-from flask_agora.features.data_rights import erasure, retention
-from flask_agora.features.data_rights.export import export as export_rows
+from flask_agora.features.data_rights.erasure import Eraser
+from flask_agora.features.data_rights.export import Exporter
 from flask_agora.features.data_rights.holdings import NOTHING_STORED, Subject, meant_by
 from flask_agora.features.data_rights.removal import Removed
+from flask_agora.features.data_rights.retention import Pruner
 from flask_agora.messages import encode
 from flask_agora.runtime import get_runtime
 from flask_agora.store.tables.budgets import budgets
@@ -46,7 +47,7 @@ def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def export(user: str | None, tenant: str | None, dry_run: bool, output: str | None) -> None:
     """Write all that is stored of a user or a tenant, as JSON Lines."""
     subject, counts = _subject(user, tenant), Counter[str]()
-    rows = export_rows(get_runtime(), subject, dry_run=dry_run)
+    rows = get_runtime().parts.get(Exporter).export(subject, dry_run=dry_run)
     if rows is None:
         raise NothingStored
     with nullcontext() if dry_run else _destination(output) as file:
@@ -70,7 +71,7 @@ def erase(user: str | None, tenant: str | None, dry_run: bool, stop: bool, yes: 
         within = f" of tenant {tenant}" if user and tenant else ""
         click.confirm(f"Erase {whom}{within}? It cannot be undone.", abort=True)
     with _needing_redis(), runtime.tasks.settled():
-        report = erasure.erase(runtime, subject, stop=stop, dry_run=dry_run)
+        report = runtime.parts.get(Eraser).erase(subject, stop=stop, dry_run=dry_run)
     if not report.matched:
         raise NothingStored
     _print(report, dry_run)
@@ -89,9 +90,9 @@ def erase(user: str | None, tenant: str | None, dry_run: bool, stop: bool, yes: 
 def prune(user: str | None, tenant: str | None, dry_run: bool, days: int | None) -> None:
     """Remove deleted threads, and those that are past their retention."""
     subject = None if user is None and tenant is None else _subject(user, tenant)
-    subject = subject and meant_by(get_runtime(), subject)[0]
+    subject = subject and meant_by(get_runtime().given_actors, subject)[0]
     with _needing_redis():
-        _print(retention.prune(get_runtime(), subject, days, dry_run=dry_run), dry_run)
+        _print(get_runtime().parts.get(Pruner).prune(subject, days, dry_run=dry_run), dry_run)
 
 
 def _subject(user: str | None, tenant: str | None) -> Subject:

@@ -1,18 +1,16 @@
 """Which rows are whose. A table is covered by having a ``thread_id`` or a ``tenant`` column."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.host.given_actors import loader_context
+from flask_agora.host.given_actors import GivenActors, loader_context
 from flask_agora.messages import Json
-from flask_agora.runtime import Runtime
 from flask_agora.store.database import Store
 from flask_agora.store.tables import metadata
 from flask_agora.store.tables.core import calls, runs, threads
-from flask_agora.values.actors import Actor, AllTenants, scope_text
+from flask_agora.values.actors import Actor, AllTenants, DataSubject, scope_text
 
 THREADS_A_BATCH = 100
 ROWS_A_BATCH = 500
@@ -24,13 +22,7 @@ NOTHING_STORED = (
 Condition = sa.ColumnElement[bool]
 
 
-@dataclass(frozen=True, slots=True)
-class Subject:
-    """One user, or with no owner, a whole tenant."""
-
-    tenant: str
-    owner: str | None
-
+class Subject(DataSubject):
     @classmethod
     def of(cls, actor: Actor | None, tenant: object) -> "Subject":
         # Never both, so that an actor who turns out to be None cannot mean the whole tenant.
@@ -53,12 +45,12 @@ class Subject:
         return in_tenant if self.owner is None else in_tenant & (table.c.owner == self.owner)
 
 
-def meant_by(runtime: Runtime, subject: Subject) -> list[Subject]:
+def meant_by(actors: GivenActors, subject: Subject) -> list[Subject]:
     """A user's rows may be under an earlier login, and under the id that they were named by."""
     if subject.owner is None:
         return [subject]
-    with loader_context(runtime):
-        owners = runtime.identities.owners.named_by(subject.tenant, subject.owner)
+    with loader_context(actors.app):
+        owners = actors.identities.owners.named_by(subject.tenant, subject.owner)
     return [Subject(subject.tenant, owner) for owner in owners]
 
 

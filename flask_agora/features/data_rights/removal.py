@@ -16,10 +16,12 @@ import sqlalchemy as sa
 from flask_agora.features.compaction.tables import summaries
 from flask_agora.features.data_rights import holdings
 from flask_agora.features.data_rights.holdings import Condition
-from flask_agora.runtime import Runtime
+from flask_agora.runs.hooks import Hooks
+from flask_agora.store.database import Store
 from flask_agora.store.tables.core import runs, threads
 from flask_agora.store.tables.governance import approvals
-from flask_agora.streams.hub import SHIP_SECONDS
+from flask_agora.streams.hub import SHIP_SECONDS, Hub
+from flask_agora.values.actors import DataSubject
 from flask_agora.values.records import UNSETTLED
 
 _PAUSE_SECONDS = 0.02
@@ -47,8 +49,8 @@ class Removed:
 
 
 class Removal:
-    def __init__(self, runtime: Runtime, *, dry_run: bool) -> None:
-        self.runtime, self.dry_run = runtime, dry_run
+    def __init__(self, store: Store, hub: Hub, hooks: Hooks, *, dry_run: bool) -> None:
+        self.store, self.hub, self.hooks, self.dry_run = store, hub, hooks, dry_run
         self.deleted: Counter[str] = Counter()
         self.anonymized: Counter[str] = Counter()
         self.skipped: list[str] = []
@@ -58,11 +60,11 @@ class Removal:
 
     def remove_threads(self, chosen: Condition, owner: str | None, spared: Condition) -> None:
         """``spared`` names approvals that keep their thread, beside those that are unsettled."""
-        found = holdings.root_threads(self.runtime.store, chosen)
+        found = holdings.root_threads(self.store, chosen)
         for tenant, of_tenant in itertools.groupby(found, lambda row: row.tenant):
             for batch in holdings.batches([row.id for row in of_tenant]):
                 if ids := self._withdraw(batch, chosen, spared):
-                    self._remove(ids, {"tenant": tenant, "owner": owner})
+                    self._remove(ids, DataSubject(tenant, owner))
 
     def delete(self, table: sa.Table, condition: Condition) -> None:
         self.deleted[holdings.name_of(table)] += self._apply(table.delete(), table, condition)
@@ -73,12 +75,12 @@ class Removal:
 
     def count(self, table: sa.Table, condition: Condition) -> int:
         query = sa.select(sa.func.count()).select_from(table).where(condition)
-        with self.runtime.store.read() as connection:
+        with self.store.read() as connection:
             return int(connection.execute(query).scalar_one())
 
     def _withdraw(self, ids: Sequence[str], chosen: Condition, spared: Condition) -> list[str]:
         """Hide those that are idle, and return them with their sub-agents' threads."""
-        store, now = self.runtime.store, time.time()
+        store, now = self.store, time.time()
         query = sa.select(_t.id, _t.updated_at).where(_t.id.in_(ids)).order_by(_t.id)
         with store.read() if self.dry_run else store.write() as connection:
             if not self.dry_run:
@@ -98,17 +100,17 @@ class Removal:
             let_events_land()
         return family
 
-    def _remove(self, ids: list[str], scope: dict[str, Any]) -> None:
-        runtime, conditions = self.runtime, holdings.of_threads(ids)
+    def _remove(self, ids: list[str], subject: DataSubject) -> None:
+        conditions = holdings.of_threads(ids)
         for table, condition in conditions.items():
             self.deleted[holdings.name_of(table)] += self.count(table, condition)
         if self.dry_run:
             return
-        for hook in runtime.hooks["erase"]:
-            hook(scope, ids)
-        runtime.hub.flush()
-        runtime.hub.log.forget(ids)
-        with runtime.store.write() as connection:
+        for hook in self.hooks.erase:
+            hook(subject, ids)
+        self.hub.flush()
+        self.hub.log.forget(ids)
+        with self.store.write() as connection:
             lock = sa.select(_t.id).where(_t.id.in_(ids), _t.root_id.is_(None)).order_by(_t.id)
             connection.execute(lock.with_for_update()).all()
             for table, condition in conditions.items():
@@ -119,7 +121,7 @@ class Removal:
         """The search may pass over many rows, so it is kept out of the writes."""
         if self.dry_run:
             return self.count(table, where)
-        store, key, done = self.runtime.store, list(table.primary_key), 0
+        store, key, done = self.store, list(table.primary_key), 0
         by_key = statement.where(*(each == sa.bindparam(f"key_{each.name}") for each in key))
         for page in holdings.pages(store, table, sa.select(*key), where):
             keys = [{f"key_{name}": value for name, value in row.items()} for row in page]

@@ -1,64 +1,85 @@
 """Removes threads that were deleted or have gone unused, on request or from the sweeper."""
 
 import time
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from flask_agora.features.data_rights.holdings import Condition, Subject
 from flask_agora.features.data_rights.removal import Removal, Removed
-from flask_agora.features.data_rights.schedule import long_deleted
-from flask_agora.features.data_rights.settings import Retention
+from flask_agora.features.data_rights.settings import Retention, RetentionSettings
 from flask_agora.governance import audit
-from flask_agora.runtime import Runtime
+from flask_agora.runs.hooks import Hooks
+from flask_agora.store.database import Store
 from flask_agora.store.tables import governance
-from flask_agora.store.tables.core import threads
+from flask_agora.store.tables.core import counters, outbox, threads
 from flask_agora.store.tables.governance import approvals, audit_parts
+from flask_agora.streams.hub import Hub
 from flask_agora.values.actors import ALL_TENANTS
 
 _DAY = 86_400
-_OWED = (approvals.c.status == "unknown") | approvals.c.due_at.is_not(None)
+_OWED = (approvals.c.status == "unknown") | sa.exists().where(
+    outbox.c.thread_id == approvals.c.thread_id, outbox.c.subject == approvals.c.id
+)
 """An outcome that an operator has yet to settle, or a signal that has yet to be delivered."""
 
 _t = threads.c
 
-
-def prune(
-    runtime: Runtime,
-    subject: Subject | None = None,
-    days: float | None = None,
-    *,
-    dry_run: bool = False,
-) -> Removed:
-    """``days`` takes the place of the configured periods for unused threads."""
-    policy = runtime.settings.retention or Retention()
-    if days is not None:
-        if isinstance(days, bool) or not days > 0:
-            raise ValueError(f"days must be more than 0, not {days!r}.")
-        policy = policy.model_copy(update={"days": days, "tenants": {}})
-    removal, now = Removal(runtime, dry_run=dry_run), time.time()
-    chosen = _expired(policy, now) & (subject.owns(threads) if subject else sa.true())
-    removal.remove_threads(chosen, subject.owner if subject else None, spared=_OWED)
-    if policy.audit_days:
-        entry, part = governance.audit.c, audit_parts.c
-        old = sa.exists().where(
-            entry.id == part.entry_id, entry.created_at < now - policy.audit_days * _DAY
-        )
-        theirs = subject.owns(audit_parts) if subject else sa.true()
-        removal.delete(audit_parts, (part.part == "content") & theirs & old)
-    return _conclude(removal, subject)
+DELETED_SECONDS = 30 * 86_400
+"""How long a deleted thread stays in an app without ``AGORA_RETENTION``."""
+_COUNT_FROM = "deletions_count_from"
+"""The time of the upgrade, in a store that had deleted threads by then."""
 
 
-def prune_deleted(runtime: Runtime) -> None:
-    """The job of an app without ``AGORA_RETENTION``."""
-    removal = Removal(runtime, dry_run=False)
-    removal.remove_threads(long_deleted(), None, spared=_OWED)
-    _conclude(removal, None)
+def long_deleted() -> sa.ColumnElement[bool]:
+    before = time.time() - DELETED_SECONDS
+    upgraded_since = sa.exists().where(counters.c.name == _COUNT_FROM, counters.c.value > before)
+    return (threads.c.deleted_at <= before) & ~upgraded_since
+
+
+@dataclass
+class Pruner:
+    settings: RetentionSettings
+    store: Store
+    hub: Hub
+    hooks: Hooks
+
+    def prune(
+        self,
+        subject: Subject | None = None,
+        days: float | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> Removed:
+        """``days`` takes the place of the configured periods for unused threads."""
+        policy = self.settings.retention or Retention()
+        if days is not None:
+            if isinstance(days, bool) or not days > 0:
+                raise ValueError(f"days must be more than 0, not {days!r}.")
+            policy = policy.model_copy(update={"days": days, "tenants": {}})
+        removal, now = Removal(self.store, self.hub, self.hooks, dry_run=dry_run), time.time()
+        chosen = _expired(policy, now) & (subject.owns(threads) if subject else sa.true())
+        removal.remove_threads(chosen, subject.owner if subject else None, spared=_OWED)
+        if policy.audit_days:
+            entry, part = governance.audit.c, audit_parts.c
+            old = sa.exists().where(
+                entry.id == part.entry_id, entry.created_at < now - policy.audit_days * _DAY
+            )
+            theirs = subject.owns(audit_parts) if subject else sa.true()
+            removal.delete(audit_parts, (part.part == "content") & theirs & old)
+        return _conclude(removal, subject)
+
+    def prune_deleted(self) -> None:
+        """The job of an app without ``AGORA_RETENTION``."""
+        removal = Removal(self.store, self.hub, self.hooks, dry_run=False)
+        removal.remove_threads(long_deleted(), None, spared=_OWED)
+        _conclude(removal, None)
 
 
 def _conclude(removal: Removal, subject: Subject | None) -> Removed:
     report = removal.report()
     if report.deleted and not removal.dry_run:
-        with removal.runtime.store.write() as connection:
+        with removal.store.write() as connection:
             tenant = subject.tenant if subject else ALL_TENANTS
             audit.record(
                 connection, "data.pruned", tenant=tenant, facts={"deleted": report.deleted}

@@ -4,45 +4,48 @@ import time
 
 import sqlalchemy as sa
 
-from flask_agora.runtime import Runtime
-from flask_agora.store.database import insert_missing
+from flask_agora.features.data_rights.retention import Pruner, long_deleted
+from flask_agora.features.data_rights.settings import RetentionSettings
+from flask_agora.runs.hook_protocols import OnSweep
+from flask_agora.runs.jobs import Jobs
+from flask_agora.runs.outbox import Job
+from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.tables.core import counters, threads
 
+PRUNE = Job("data_rights.prune")
+"""Needs no outbox entry: the next hour makes up for one that is lost."""
 INTERVAL_SECONDS = 3600
-DELETED_SECONDS = 30 * 86_400
-"""How long a deleted thread stays in an app without ``AGORA_RETENTION``."""
 _NEXT = "retention"
-_COUNT_FROM = "deletions_count_from"
-"""The time of the upgrade, in a store that had deleted threads by then."""
 
 
-def long_deleted() -> sa.ColumnElement[bool]:
-    before = time.time() - DELETED_SECONDS
-    upgraded_since = sa.exists().where(counters.c.name == _COUNT_FROM, counters.c.value > before)
-    return (threads.c.deleted_at <= before) & ~upgraded_since
-
-
-class Schedule:
+class Schedule(OnSweep):
     """Pruning may read every thread's row, so only one process starts it, and only hourly."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(
+        self, settings: RetentionSettings, store: Store, jobs: Jobs, pruner: Pruner
+    ) -> None:
+        self._store, self._jobs, self._pruner = store, jobs, pruner
+        self._configured = settings.retention is not None
+        jobs.handle(PRUNE, self._prune)
 
     def sweep(self) -> None:
-        configured = self._runtime.settings.retention
-        if (configured or self._any_long_deleted()) and self._claim_this_hour():
-            from flask_agora.features.data_rights import retention
+        if (self._configured or self._any_long_deleted()) and self._claim_this_hour():
+            self._jobs.start(PRUNE, "")
 
-            self._runtime.jobs.enqueue(retention.prune if configured else retention.prune_deleted)
+    def _prune(self, _: str) -> None:
+        if self._configured:
+            self._pruner.prune()
+        else:
+            self._pruner.prune_deleted()
 
     def _any_long_deleted(self) -> bool:
         """One look at an index, so that an app with nothing to remove writes and queues nothing."""
         due = sa.select(threads.c.id).where(long_deleted()).limit(1)
-        with self._runtime.store.read() as connection:
+        with self._store.read() as connection:
             return connection.scalar(due) is not None
 
     def _claim_this_hour(self) -> bool:
-        store, now, row = self._runtime.store, int(time.time()), counters.c.name == _NEXT
+        store, now, row = self._store, int(time.time()), counters.c.name == _NEXT
         with store.read() as connection:
             if (connection.scalar(sa.select(counters.c.value).where(row)) or 0) > now:
                 return False

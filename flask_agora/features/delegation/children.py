@@ -1,15 +1,17 @@
 """Starts child runs, within the bounds on cycles, depth and number."""
 
-from flask_agora.messages import Json, new_id, text_part
+from flask_agora.features.delegation.state import ChildInput, Children, ChildState
+from flask_agora.host.identity import Requester
+from flask_agora.messages import new_id, text_part
 from flask_agora.runs import lifecycle
-from flask_agora.runs.active import ActiveCall
+from flask_agora.runs.active_call import ActiveCall
+from flask_agora.runs.state import Lineage, Progress, SendInput, is_awaited, stream_of
 from flask_agora.runs.transaction import Transaction
 from flask_agora.runs.views import approvals_of
 from flask_agora.store import rows
 from flask_agora.values.errors import ToolError
 from flask_agora.values.records import Run, Thread
 
-_INHERITED = ("identity", "user", "given", "origin", "page_context")
 _RESULT_CHARS = 500
 
 
@@ -24,38 +26,37 @@ def start(
 ) -> Run:
     """A run of ``agent`` for the same requester, in a new thread unless one is named."""
     parent = call.run.record
-    chain = [*parent.input.get("chain", [parent.agent]), agent]
+    chain = [*(Lineage(parent).chain or [parent.agent]), agent]
     _check(tx, call, chain, task)
     if thread_id is None:
         thread = Thread(**parent.scope, root_id=tx.root.id, hidden=True, agent=agent)
         tx.add_thread(thread)
         thread_id = thread.id
-    given: Json = {key: parent.input[key] for key in _INHERITED if key in parent.input}
-    given |= {"chain": chain, "parent": {"parentToolCallId": call.id}}
-    if not detached:
-        given["stream"] = parent.stream
-        if parent.awaited:
-            given["parent"]["parentSubagentRunId"] = parent.id
     child = Run(
         **parent.scope,
         thread_id=thread_id,
         root_thread_id=tx.root.id,
         parent_id=parent.id,
         agent=agent,
-        persona=tx.runtime.declarations.agents[agent].default_persona,
+        persona=call.run.declarations.agents[agent].default_persona,
         background=detached,
-        input=given,
-        state={"message": {"id": new_id(), "parts": [text_part(task)]}},
+        input=Requester(parent).stored(),
     )
-    parent.state["delegated"] = True
+    SendInput(child).page_context = SendInput(parent).page_context
+    Progress(child).message = {"id": new_id(), "parts": [text_part(task)]}
+    Lineage(child).chain, ChildInput(child).parent = chain, {"parentToolCallId": call.id}
+    if not detached:
+        Lineage(child).stream = stream_of(parent)
+        if is_awaited(parent):
+            ChildInput(child).parent["parentSubagentRunId"] = parent.id
     call.metadata["childRunId"] = child.id
     lifecycle.enqueue(tx, child)
     return child
 
 
 def _check(tx: Transaction, call: ActiveCall, chain: list[str], task: str) -> None:
-    limits, agent = tx.runtime.settings.limits, chain[-1]
-    if not tx.runtime.declarations.agents[agent].admits(call.run.actor):
+    limits, agent = tx.settings.limits, chain[-1]
+    if not call.run.declarations.agents[agent].admits(call.run.actor):
         raise ToolError(f"This user may not use the agent {agent}.")
     if not 0 < len(task.strip()) <= limits.message_chars:
         raise ToolError(f"A task must have 1 to {limits.message_chars:,} characters.")
@@ -66,20 +67,20 @@ def _check(tx: Transaction, call: ActiveCall, chain: list[str], task: str) -> No
             f"Work may be handed on at most {limits.delegation_depth} levels deep. Do it yourself."
         )
     # Counted on the user's thread, so that it bounds the whole tree and not each level of it.
-    turn, count = tx.root.state.get("children", (0, 0))
+    turn, count = Children(tx.root).started or (0, 0)
     count = count + 1 if turn == tx.root.runs else 1
     if count > limits.children:
         raise ToolError(
             f"A turn may hand out at most {limits.children} tasks. Do the rest yourself."
         )
-    tx.root.state["children"] = (tx.root.runs, count)
+    Children(tx.root).started = (tx.root.runs, count)
 
 
 def unfinished(tx: Transaction, parent: Run) -> list[Run]:
     """Its awaited children, the queued first, so that stopping one does not start another."""
     column = rows.runs.c
     found = tx.runs(column.parent_id == parent.id, column.ended_at.is_(None))
-    live = [run for run in found if run.awaited and not run.ended]
+    live = [run for run in found if is_awaited(run) and not run.ended]
     return sorted(live, key=lambda run: run.status != "queued")
 
 
@@ -94,7 +95,7 @@ def acted(tx: Transaction, child: Run) -> str:
 
 
 def report(child: Run) -> str:
-    return f"{_ending(child)} {child.state.get('acted', '')}".strip()
+    return f"{_ending(child)} {ChildState(child).acted}".strip()
 
 
 def _ending(child: Run) -> str:

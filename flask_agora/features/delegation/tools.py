@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from flask_agora.features.delegation import children, waits
+from flask_agora.features.delegation import awaiting, children
+from flask_agora.features.delegation.state import Children, Spawned
 from flask_agora.host.agents import Agent
 from flask_agora.host.arguments import SignatureArguments, describe
 from flask_agora.host.tools import Tool
-from flask_agora.loop import stopping
-from flask_agora.messages import Json
-from flask_agora.runs.active import ActiveCall
+from flask_agora.loop.stopping import Stopper
+from flask_agora.runs.active_call import ActiveCall
 from flask_agora.runs.transaction import Transaction
 from flask_agora.values.errors import ToolError
 
@@ -23,7 +23,7 @@ Task = Annotated[str, Field(description="All it needs to know: it cannot see thi
 def ask(agent: str, tx: Transaction, call: ActiveCall, task: Task) -> None:
     """Give the agent {name} a task, and wait for its answer."""
     child = children.start(tx, call, agent, task)
-    waits.begin(tx, call.record, {waits.SOLE: [child.id]})
+    awaiting.begin(tx, call.record, {awaiting.SOLE: [child.id]})
 
 
 def start(agent: str, tx: Transaction, call: ActiveCall, task: Task) -> str:
@@ -42,7 +42,7 @@ def spawn_agent(tx: Transaction, call: ActiveCall, label: Label, agent: str, tas
     spawned = _spawned(tx, call)
     if label in spawned:
         raise ToolError(f"The label {label!r} is in use. Send to that agent, or close it.")
-    if len(spawned) >= (most := tx.runtime.settings.limits.children):
+    if len(spawned) >= (most := tx.settings.limits.children):
         raise ToolError(f"At most {most} agents may be open. Close one first.")
     child = children.start(tx, call, agent, task)
     spawned[label] = {"agent": agent, "thread": child.thread_id, "runs": [child.id]}
@@ -73,24 +73,24 @@ def wait_for_agents(
         seconds: Stop waiting after about this long.
     """
     groups = {label: _entry(tx, call, label)["runs"] for label in labels}
-    call.record.wake_at = seconds and tx.now + seconds
-    waits.begin(tx, call.record, groups, for_any=until == "any")
+    awaiting.begin(tx, call.record, groups, for_any=until == "any", seconds=seconds)
 
 
-def close_agent(tx: Transaction, call: ActiveCall, label: Label) -> str:
+def close_agent(stopper: Stopper, tx: Transaction, call: ActiveCall, label: Label) -> str:
     """Stop a spawned agent for good, and free its label."""
     for id in reversed(_entry(tx, call, label)["runs"]):
-        stopping.request_cancel(tx, tx.run(id))
+        stopper.request_cancel(tx, tx.run(id))
     del _spawned(tx, call)[label]
     return "Closed."
 
 
-def _spawned(tx: Transaction, call: ActiveCall) -> dict[str, Json]:
-    spawned: dict[str, Json] = tx.thread(call.run.thread_id).state.setdefault("spawned", {})
+def _spawned(tx: Transaction, call: ActiveCall) -> dict[str, Spawned]:
+    state = Children(tx.thread(call.run.thread_id))
+    spawned = state.spawned = dict(state.spawned)
     return spawned
 
 
-def _entry(tx: Transaction, call: ActiveCall, label: str) -> Json:
+def _entry(tx: Transaction, call: ActiveCall, label: str) -> Spawned:
     spawned = _spawned(tx, call)
     if label not in spawned:
         raise ToolError(f"No agent has that label. The labels: {', '.join(spawned) or 'none'}.")
@@ -103,7 +103,7 @@ ORCHESTRATION: dict[str, Callable[..., Any]] = {
 }
 
 
-def tools_of(agent: Agent, agents: Mapping[str, Agent]) -> Iterator[Tool]:
+def tools_of(agent: Agent, agents: Mapping[str, Agent], stopper: Stopper) -> Iterator[Tool]:
     for function, names in ((ask, agent.delegates_to), (start, agent.detaches_to)):
         for target in (agents[name] for name in names):
             yield _tool(
@@ -117,8 +117,9 @@ def tools_of(agent: Agent, agents: Mapping[str, Agent]) -> Iterator[Tool]:
         catalog = "".join(f"\n- {name}: {agents[name].description}" for name in agent.orchestrates)
         for name, each in ORCHESTRATION.items():
             more = f"\n\nThe agents:{catalog}" if each is spawn_agent else ""
-            arguments = SignatureArguments(each, name, skip=2)
-            yield _tool(name, each, describe(each) + more, given_arguments=arguments)
+            bound = partial(each, stopper) if each is close_agent else each
+            arguments = SignatureArguments(bound, name, skip=2)
+            yield _tool(name, bound, describe(each) + more, given_arguments=arguments)
 
 
 def _tool(name: str, function: Callable[..., Any], description: str, **options: Any) -> Tool:

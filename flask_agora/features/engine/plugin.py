@@ -1,18 +1,18 @@
 """Has ``AGORA_ENGINE`` take the steps that a model would."""
 
 from collections.abc import Iterable, Iterator
-from typing import ClassVar
 
-from flask_agora.budgets import budget
+from flask_agora.budgets.ledger import Ledger
 from flask_agora.engines import Engine, Spend
 from flask_agora.host.tools import Tool
-from flask_agora.loop import prompt
-from flask_agora.loop.sending import Submission
-from flask_agora.messages import Json
+from flask_agora.loop.prompt import Prompts
 from flask_agora.providers.base import Chunk
 from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.hook_protocols import AddsTools, Erases, OnSend, OnTransition, TakesSteps
+from flask_agora.runs.submission import Submission
 from flask_agora.runs.transaction import Transaction
 from flask_agora.runtime import Runtime
+from flask_agora.values.actors import DataSubject
 from flask_agora.values.errors import ConfigurationError
 from flask_agora.values.records import Run
 
@@ -21,12 +21,9 @@ _UNRESERVED = "a budget must be reserved before each model call"
 _ITS_OWN = "the engine has a setting of its own for that"
 
 
-class EngineSteps:
-    # A step that another feature takes, such as an intake form, comes first.
-    priorities: ClassVar = {"step": -100}
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+class EngineSteps(OnSend, TakesSteps, AddsTools, OnTransition, Erases):
+    def __init__(self, runtime: Runtime, prompts: Prompts, ledger: Ledger) -> None:
+        self._runtime, self._prompts, self._ledger = runtime, prompts, ledger
         self._engine: Engine = runtime.settings.engine
         self._check()
 
@@ -38,36 +35,37 @@ class EngineSteps:
         return self._engine.tools(run)
 
     def step(self, run: ActiveRun) -> Iterator[Chunk] | None:
-        return None if self._runtime.model_override else self._chunks(run)
+        return None if self._runtime.catalog.override else self._chunks(run)
 
     def transition(self, tx: Transaction, run: Run) -> None:
         if run.ended:
             self._engine.end(tx, run)
 
-    def erase(self, scope: Json, thread_ids: list[str] | None) -> None:
+    def erase(self, subject: DataSubject, thread_ids: list[str] | None) -> None:
         for thread_id in thread_ids or ():
             self._engine.erase(thread_id)
 
     def _chunks(self, run: ActiveRun) -> Iterator[Chunk]:
-        for item in self._engine.step(run, prompt.build_request(run)):
+        for item in self._engine.step(run, self._prompts.build(run)):
             if isinstance(item, Spend):
                 self._runtime.prices.prepare(item.model)
                 with run.commit() as tx:
-                    budget.settle(tx, run.record, item)
+                    self._ledger.charge(tx, run.record, item)
             else:
                 yield item
 
     def _check(self) -> None:
         settings, declared = self._runtime.settings, self._runtime.declarations
         given, quota = settings.model_fields_set, settings.quota
+        keys = dict(settings)  # By name, since two of them belong to other features.
         conflicts = {
-            "AGORA_GUARDRAILS": (settings.guardrails, _UNSEEN),
+            "AGORA_GUARDRAILS": (keys["guardrails"], _UNSEEN),
             "input_processor": (declared.callbacks.get("input_processor"), _UNSEEN),
             "output_processor": (declared.callbacks.get("output_processor"), _UNSEEN),
             "AGORA_QUOTA": (quota.model_fields_set & {"actor", "tenant"}, _UNRESERVED),
             "quota_loader": ("quota_loader" in declared.callback, _UNRESERVED),
             "AGORA_ANONYMOUS": (settings.anonymous, f"visitors share a budget, and {_UNRESERVED}"),
-            "AGORA_COMPACTION": ("compaction" in given and settings.compaction, _ITS_OWN),
+            "AGORA_COMPACTION": ("compaction" in given and keys["compaction"], _ITS_OWN),
             "AGORA_MAX_TOKENS": ("max_tokens" in given, _ITS_OWN),
             "AGORA_MODEL_ATTEMPTS": ("model_attempts" in given, "the engine retries by itself"),
             "AGORA_FALLBACK_MODEL": (settings.fallback_model, "the engine retries by itself"),

@@ -22,9 +22,9 @@ routes = Routes(when=lambda settings: settings.engine)
 )
 def engine_mcp() -> Response:
     """One MCP message from the engine, with the bearer token of one run."""
-    from flask_agora.engines.tool_server import server_for
+    from flask_agora.features.engine.tool_server import ToolServer
 
     runtime, credentials = get_runtime(), request.authorization
-    server = server_for(runtime, (credentials and credentials.token) or "")
+    server = runtime.parts.get(ToolServer).server_for((credentials and credentials.token) or "")
     answer, status = server.answer(read_json(runtime.settings.limits), request.headers)
     return Response(status=status) if answer is None else json_response(answer, status)

@@ -12,14 +12,18 @@ from flask_agora import ui
 from flask_agora.features.genui.catalog import Catalog, Entry, dump, tree_text, walk
 from flask_agora.features.genui.partial import Draft
 from flask_agora.features.genui.render import render
-from flask_agora.features.genui.showing import add_view, show_tools
+from flask_agora.features.genui.settings import GenuiSettings
+from flask_agora.features.genui.showing import TreeArguments, add_view, show_tools
+from flask_agora.features.genui.state import ClientUi
 from flask_agora.host.arguments import problems
+from flask_agora.host.declarations import Declarations
 from flask_agora.host.tools import Tool
-from flask_agora.loop.sending import Submission
 from flask_agora.messages import Json
 from flask_agora.providers.base import CallDelta, CallStart, Chunk
-from flask_agora.runs.active import ActiveCall, ActiveRun
-from flask_agora.runtime import Runtime
+from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.active_call import ActiveCall
+from flask_agora.runs.hook_protocols import AddsTools, FiltersReply, OnSend, PresentsResults
+from flask_agora.runs.submission import Submission
 from flask_agora.ui import Component
 from flask_agora.values import events
 from flask_agora.values.errors import Refusal
@@ -36,20 +40,16 @@ class _Capabilities(BaseModel):
     components: list[_Drawable] | None = None
 
 
-class GenerativeUi:
-    priority = -2000
-    """After the filters, so that nothing is shown that they keep from the client."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._settings = runtime, runtime.settings.genui
+class GenerativeUi(OnSend, AddsTools, FiltersReply, PresentsResults):
+    def __init__(self, settings: GenuiSettings, declarations: Declarations) -> None:
+        self._declarations, self._settings = declarations, settings.genui
         self._catalog_at = functools.lru_cache(1)(self._build_catalog)
         self._tools_for = functools.lru_cache(32)(self._build_tools)
 
     @property
     def catalog(self) -> Catalog:
-        return self._catalog_at(self._runtime.declarations.version)
+        return self._catalog_at(self._declarations.version)
 
-    @property
     def tool_names(self) -> list[str]:
         return list(self._tools_for(tuple(self.catalog.entries.values())))
 
@@ -58,7 +58,7 @@ class GenerativeUi:
 
     def send(self, submission: Submission) -> None:
         try:
-            _Capabilities.model_validate(submission.input.get("ui_capabilities", {}))
+            _Capabilities.model_validate(ClientUi(submission).ui_capabilities or {})
         except ValidationError as error:
             raise Refusal(400, "invalid_request", f"uiCapabilities.{problems(error)}") from None
 
@@ -70,9 +70,9 @@ class GenerativeUi:
     def chunks(self, run: ActiveRun, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         return self._drafted(run, chunks) if self._settings and self._settings.partial else chunks
 
-    def returned(self, call: ActiveCall, value: Any) -> None:
+    def present(self, call: ActiveCall, value: Any) -> None:
         """Present a result. Whatever goes wrong here, the result stands."""
-        if (present := call.tool.extras.get("present")) is None:
+        if (present := call.tool.present) is None:
             return
         try:
             shown = present(value)
@@ -82,7 +82,7 @@ class GenerativeUi:
                 fits = all(type(component) in drawable for component in walk(root))
                 add_view(call, dump(root) if fits else None, tree_text(root))
         except Exception as error:
-            if handler := self._runtime.declarations.callback.get("presentation_error_handler"):
+            if handler := self._declarations.callback.get("presentation_error_handler"):
                 handler(call, error)
             else:
                 log.warning("The result of %s could not be presented.", call.name, exc_info=True)
@@ -97,8 +97,9 @@ class GenerativeUi:
         for chunk in chunks:
             yield chunk
             if type(chunk) is CallStart:
-                if tool := next((t for t in self.tools(run) if t.name == chunk.name), None):
-                    drafts[chunk.id] = tool.extras["draft"]()
+                tool = next((t for t in self.tools(run) if t.name == chunk.name), None)
+                if tool and isinstance(tool.arguments, TreeArguments):
+                    drafts[chunk.id] = tool.arguments.draft()
             elif type(chunk) is CallDelta and chunk.id in drafts:
                 tree = drafts[chunk.id].feed(chunk.text)
                 if tree:
@@ -108,7 +109,7 @@ class GenerativeUi:
     def _drawable(self, run: ActiveRun) -> tuple[Entry, ...]:
         """What this run's client can draw: everything, unless it said otherwise."""
         entries = self.catalog.entries.values()
-        given = _Capabilities.model_validate(run.record.input.get("ui_capabilities", {})).components
+        given = _Capabilities.model_validate(ClientUi(run.record).ui_capabilities or {}).components
         if given is None:
             return tuple(entries)
         known = {(each.name, each.version) for each in given}
@@ -118,7 +119,7 @@ class GenerativeUi:
 
     def _build_catalog(self, version: int) -> Catalog:
         frame: list[Any] = [ui.Frame] if self._settings and self._settings.iframe else []
-        own: list[Any] = self._runtime.declarations.callbacks["component"]
+        own: list[Any] = self._declarations.callbacks["component"]
         return Catalog(map(Entry, [*ui.BUILTINS, *frame, *own]))
 
     def _build_tools(self, drawable: tuple[Entry, ...]) -> dict[str, Tool]:

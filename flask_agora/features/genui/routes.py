@@ -9,8 +9,13 @@ import hashlib
 import html
 
 from flask import Response
+from markupsafe import Markup
 
+from flask_agora.features.genui.plugin import GenerativeUi
+from flask_agora.messages import Json
+from flask_agora.routing.rendering import template_global
 from flask_agora.routing.routes import Routes
+from flask_agora.runtime import get_runtime
 
 routes = Routes(access="public", when=lambda settings: settings.genui and settings.genui.iframe)
 
@@ -75,3 +80,10 @@ _HEADERS = {
 def ui_frame() -> Response:
     """The empty, isolated page in which a Frame component runs."""
     return Response(_PAGE, mimetype="text/html", headers=_HEADERS)
+
+
+@template_global
+def draw_view(view: Json) -> Markup | str:
+    """A component, or its text if generative UI has since been switched off."""
+    genui = get_runtime().plugin(GenerativeUi)
+    return genui.render(view) if genui else str(view["text"])

@@ -1,6 +1,5 @@
 """The tools with which the model shows components."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ from flask_agora.features.genui.partial import Draft
 from flask_agora.host.arguments import Valid
 from flask_agora.host.tools import Tool
 from flask_agora.messages import Json, clean_all
-from flask_agora.runs.active import ActiveCall
+from flask_agora.runs.active_call import ActiveCall
 from flask_agora.runs.globals import current_call
 from flask_agora.ui import Component, Container
 
@@ -40,10 +39,9 @@ def _tool(name: str, description: str, catalog: Catalog, entry: Entry | None) ->
         function=_show,
         name=name,
         description=description,
-        given_arguments=_TreeArguments(catalog, entry),
+        given_arguments=TreeArguments(catalog, entry),
         anonymous=True,
-        shown=True,
-        extras={"draft": functools.partial(Draft, catalog, entry.name if entry else None)},
+        speaks_to_user=True,
     )
 
 
@@ -52,12 +50,15 @@ def _show(root: Component) -> str:
     return "The user now sees it. Do not repeat its content."
 
 
-class _TreeArguments:
+class TreeArguments:
     """A whole tree, or with an entry, the props of that one component."""
 
     def __init__(self, catalog: Catalog, entry: Entry | None) -> None:
         self._catalog, self._entry = catalog, entry
         self.schema = entry.schema if entry else catalog.tree_schema
+
+    def draft(self) -> Draft:
+        return Draft(self._catalog, self._entry.name if self._entry else None)
 
     def validate(self, given: Any) -> Valid:
         root = self._catalog.load(

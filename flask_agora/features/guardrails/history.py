@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from flask_agora.features.guardrails.rules import Rule
 from flask_agora.features.guardrails.screen import Screen
-from flask_agora.governance.approvals.transitions import EDITED
+from flask_agora.governance.approvals.settlement import EDITED
 from flask_agora.messages import Message, Part
 from flask_agora.providers.base import ModelRequest
 

@@ -5,13 +5,13 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import phonenumbers
 from stdnum import iban, luhn, numdb
 from stdnum.br import cnpj, cpf
 from stdnum.us import ssn
 
+from flask_agora.compat import skip_phone_candidates
 from flask_agora.features.guardrails.matching import Detector, Span, linear, plain
 from flask_agora.values.errors import ConfigurationError
 
@@ -89,12 +89,8 @@ def _digit_runs(text: str) -> Iterator[tuple[int, str]]:
                 last_pause = time.monotonic()
 
 
-class _PhoneMatcher(phonenumbers.PhoneNumberMatcher):
-    def _parse_and_verify(self, candidate: str, offset: int) -> Any:
-        """The library would parse every group of a long run of digits, and the whole of it."""
-        if sum(map(str.isdigit, candidate)) not in _PHONE_DIGITS:
-            return None
-        return super()._parse_and_verify(candidate, offset)
+def _has_digits_of_a_phone(candidate: str) -> bool:
+    return sum(map(str.isdigit, candidate)) in _PHONE_DIGITS
 
 
 def phone_detector(regions: Sequence[str]) -> Detector:
@@ -107,7 +103,8 @@ def phone_detector(regions: Sequence[str]) -> Detector:
     def find(text: str) -> Iterator[Span]:
         for start, excerpt in _digit_runs(plain(text)):
             for region in regions or [phonenumbers.UNKNOWN_REGION]:
-                matches = _PhoneMatcher(excerpt, region, max_tries=sys.maxsize)
+                matches = phonenumbers.PhoneNumberMatcher(excerpt, region, max_tries=sys.maxsize)
+                skip_phone_candidates(matches, _has_digits_of_a_phone)
                 yield from ((start + match.start, start + match.end) for match in matches)
 
     return Detector("phone", find, _REACH)

@@ -2,20 +2,33 @@
 
 import copy
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
+
+from flask import Flask
 
 from flask_agora.features.guardrails import history
 from flask_agora.features.guardrails.rules import Finding, Scanner, build_rule, names
 from flask_agora.features.guardrails.screen import Screen, blocked
-from flask_agora.features.guardrails.settings import Stage
+from flask_agora.features.guardrails.settings import GuardrailSettings, Stage
+from flask_agora.features.guardrails.state import Redactions, Verdicts
 from flask_agora.features.guardrails.streaming import CALL_BLOCKED, ReplyGuard
 from flask_agora.features.guardrails.vault import Vault
 from flask_agora.host.tools import Tool
-from flask_agora.loop.sending import Submission
 from flask_agora.providers.base import Chunk, ModelRequest, ToolSpec
-from flask_agora.runs.active import ActiveCall, ActiveRun
+from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.active_call import ActiveCall
+from flask_agora.runs.hook_protocols import (
+    AddsContext,
+    FiltersPrompt,
+    FiltersReply,
+    OnSend,
+    OnSweep,
+    OnTransition,
+    Redactor,
+)
+from flask_agora.runs.state import SendInput
+from flask_agora.runs.submission import Submission
 from flask_agora.runs.transaction import Transaction
-from flask_agora.runtime import Runtime
 from flask_agora.values.actors import Actor
 from flask_agora.values.errors import Refusal, ToolError
 from flask_agora.values.records import Call, Run
@@ -23,15 +36,10 @@ from flask_agora.values.records import Call, Run
 _EVENT_STAGES: list[Stage] = ["input", "output", "tool_result"]
 
 
-class Guardrails:
-    # First to see what comes from the model, and last to see what is stored or goes on to it.
-    priority = -1000
-    priorities: ClassVar = {"chunks": 1000}
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._scanner = Scanner([build_rule(settings) for settings in runtime.settings.guardrails])
-        self._vault = Vault(runtime)
+class Guardrails(Redactor, OnSend, AddsContext, FiltersPrompt, FiltersReply, OnTransition, OnSweep):
+    def __init__(self, app: Flask, settings: GuardrailSettings, vault: Vault) -> None:
+        self._app, self._vault = app, vault
+        self._scanner = Scanner([build_rule(rule) for rule in settings.guardrails])
         self._reported: set[object] = set()
         self._clean: dict[object, ToolSpec] = {}
         """By a tool's name and rules, the last description in which they found nothing."""
@@ -40,7 +48,7 @@ class Guardrails:
         screen = self._screen_for(submission.actor)
         rules = screen.rules("input")
         found = screen.scan(submission.text, rules)
-        page, on_page = screen.hide_in(submission.input.get("page_context"), rules)
+        page, on_page = screen.hide_in(SendInput(submission).page_context, rules)
         files = [part for part in submission.parts if "name" in part]
         file_names, in_names = screen.hide_in([file["name"] for file in files], rules)
         screen.report("input", found + in_names + on_page)
@@ -49,9 +57,9 @@ class Guardrails:
         for file, name in zip(files, file_names, strict=True):
             file["name"] = name
         if on_page:
-            submission.input["page_context"] = page
+            SendInput(submission).page_context = page
         if ids := screen.save(None):
-            submission.input["redactions"] = ids
+            Redactions(submission).redactions = ids
 
     def input(self, actor: Actor, thread_id: str | None, value: Any) -> Any:
         screen = self._screen_for(actor)
@@ -64,8 +72,8 @@ class Guardrails:
         return value
 
     def transition(self, tx: Transaction, run: Run) -> None:
-        if run.status == "running" and run.segment == 1 and "redactions" in run.input:
-            self._vault.assign(tx.connection, run.input["redactions"], run.root_thread_id)
+        if run.status == "running" and run.segment == 1 and (ids := Redactions(run).redactions):
+            self._vault.assign(tx.connection, list(ids), run.root_thread_id)
 
     def context(self, run: ActiveRun) -> None:
         """Redact what the other features have added, before it is stored."""
@@ -91,7 +99,7 @@ class Guardrails:
 
     def arguments(self, run: ActiveRun, record: Call, tool: Tool, arguments: Any) -> Any:
         screen = self._screen(run)
-        if message := run.record.state.get("blocked_calls", {}).get(record.call_id):
+        if message := Verdicts(run.record).blocked_calls.get(record.call_id):
             raise ToolError(message)
         spec = ToolSpec(tool.name, tool.description, tool.arguments.schema)
         if self._description(screen, spec) is None:
@@ -109,7 +117,7 @@ class Guardrails:
             screen.report("tool_arguments", found, call.name)
             raise ToolError(message)
         call.arguments = arguments
-        flagged = call.id in call.run.record.state.get("flagged_calls", ())
+        flagged = call.id in Verdicts(call.run.record).flagged_calls
         if flagged or any(finding.action == "approve" for finding in found):
             call.ask()
 
@@ -136,14 +144,14 @@ class Guardrails:
             self._vault.drop_unsent()
 
     def _screen_for(self, actor: Actor) -> Screen:
-        return Screen(self._runtime, self._scanner, self._vault, actor)
+        return Screen(self._app, self._scanner, self._vault, actor)
 
     def _screen(self, run: ActiveRun) -> Screen:
-        if "screen" not in run.scratch:
+        def make() -> Screen:
             with run.host():
-                run.scratch["screen"] = self._screen_for(run.actor)
-        screen: Screen = run.scratch["screen"]
-        return screen
+                return self._screen_for(run.actor)
+
+        return run.local(Screen, make)
 
     def _description(self, screen: Screen, spec: ToolSpec) -> ToolSpec | None:
         """``None`` for a tool that is blocked."""

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from flask import Flask
+
 from flask_agora import signals
 from flask_agora.features.guardrails.rules import (
     Finding,
@@ -20,7 +22,6 @@ from flask_agora.features.guardrails.settings import Stage
 from flask_agora.features.guardrails.vault import Vault
 from flask_agora.host.callbacks import verdict_of
 from flask_agora.messages import Json
-from flask_agora.runtime import Runtime
 from flask_agora.values.actors import Actor
 from flask_agora.values.errors import ToolError
 
@@ -32,8 +33,8 @@ _HIDDEN = ("redact", "block")
 class Screen:
     """Make it in the host's context, since it calls each rule's ``when``."""
 
-    def __init__(self, runtime: Runtime, scanner: Scanner, vault: Vault, actor: Actor) -> None:
-        self.scanner, self._vault, self._app, self.actor = scanner, vault, runtime.app, actor
+    def __init__(self, app: Flask, scanner: Scanner, vault: Vault, actor: Actor) -> None:
+        self.scanner, self._vault, self._app, self.actor = scanner, vault, app, actor
         self.in_force = [rule for rule in scanner.rules if _holds_for(rule, actor)]
         self.hides_restorable = True
         self._unsaved: dict[str, str] = {}

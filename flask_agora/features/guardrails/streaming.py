@@ -7,6 +7,7 @@ from dataclasses import replace
 from flask_agora.features.guardrails.holdback import HoldBack
 from flask_agora.features.guardrails.rules import Finding, Rule
 from flask_agora.features.guardrails.screen import Screen, blocked
+from flask_agora.features.guardrails.state import Verdicts
 from flask_agora.loop.text_filters import filter_text, whole
 from flask_agora.messages import Part, clean, clean_all
 from flask_agora.providers.base import CallDelta, CallStart, Chunk, Reply, TextDelta, ThinkingDelta
@@ -88,8 +89,8 @@ class ReplyGuard:
     def _rules_for(self, name: str) -> list[Rule]:
         """A form, a component or a typed result is an answer, though it comes as a call."""
         rules = self._screen.rules("tool_arguments", name)
-        tool = self._run.scratch.get("offered", {}).get(name)
-        return list(dict.fromkeys(rules + self._rules)) if tool and tool.shown else rules
+        tool = self._run.permitted.get(name)
+        return list(dict.fromkeys(rules + self._rules)) if tool and tool.speaks_to_user else rules
 
     def _call(self, part: Part) -> Part:
         if part["type"] != "call":
@@ -98,10 +99,9 @@ class ReplyGuard:
         arguments, found = screen.hide_in(clean_all(part["arguments"]), self._rules_for(tool))
         screen.save(self._run.record.root_thread_id)
         screen.report("tool_arguments", found, tool)
-        # Stored with the step, since the gate will see only the placeholders.
-        state = self._run.record.state
+        state = Verdicts(self._run.record)
         if message := blocked(found, CALL_BLOCKED):
-            state.setdefault("blocked_calls", {})[part["id"]] = message
+            state.blocked_calls = {**state.blocked_calls, part["id"]: message}
         elif any(finding.action == "approve" for finding in found):
-            state.setdefault("flagged_calls", []).append(part["id"])
+            state.flagged_calls = [*state.flagged_calls, part["id"]]
         return part | {"arguments": arguments}

@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterable, Mapping
 
 import sqlalchemy as sa
+from flask import Flask
 
 from flask_agora.features.guardrails.rules import label
 from flask_agora.features.guardrails.tables import redactions
 from flask_agora.messages import new_id
-from flask_agora.runtime import Runtime
-from flask_agora.store.database import insert_missing
+from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.rows import owned
 from flask_agora.values.actors import Scope
 
@@ -23,9 +23,9 @@ _A_STATEMENT = 500
 
 
 class Vault:
-    def __init__(self, runtime: Runtime) -> None:
-        self._store = runtime.store
-        secret = runtime.app.secret_key or os.urandom(32)
+    def __init__(self, app: Flask, store: Store) -> None:
+        self._store = store
+        secret = app.secret_key or os.urandom(32)
         self._key = secret.encode() if isinstance(secret, str) else secret
 
     def placeholder(self, scope: Scope, kind: str, value: str) -> str:

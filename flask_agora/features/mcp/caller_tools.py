@@ -3,12 +3,13 @@
 import json
 from typing import Any
 
+from flask_agora.features.mcp.direct_calls import DirectCalls
 from flask_agora.features.mcp.protocol import INVALID_PARAMS, RpcError
 from flask_agora.features.mcp.server import tool_result
-from flask_agora.governance.approvals import decisions
 from flask_agora.host.tools import Tool
 from flask_agora.messages import Json
 from flask_agora.routing.routes import Caller
+from flask_agora.runs.state import metadata_of
 from flask_agora.runs.views import approval_view
 from flask_agora.values.errors import Refusal
 
@@ -24,7 +25,7 @@ class CallerTools:
     def __init__(self, caller: Caller, agent: str | None) -> None:
         self._caller = caller
         self._who = (caller.actor, caller.identity, agent)
-        self._direct = caller.runtime.features["direct_calls"]
+        self._direct = caller.runtime.parts.get(DirectCalls)
 
     def list_all(self) -> list[Json]:
         offered = self._direct.offered(*self._who)
@@ -40,13 +41,11 @@ class CallerTools:
         except Refusal as refusal:
             return tool_result(refusal.message, error=True)
         if call.status == "proposed":
-            return self._check(call.id)
-        return tool_result(call.result, error=call.status != "succeeded")
+            return self._check(metadata_of(call)["approvalId"])
+        return tool_result(call.result or "", error=call.status != "succeeded")
 
     def _check(self, id: Any) -> Json:
-        approval = approval_view(
-            decisions.visible(self._caller.runtime, self._caller.actor, str(id))
-        )
+        approval = approval_view(self._caller.runtime.deciders.visible(self._caller.actor, str(id)))
         shown = ("id", "tool", "arguments", "approver", "status", "expiresAt", "reason", "result")
         proposal = {key: approval.get(key) for key in shown}
         if approval["status"] == "pending":

@@ -13,6 +13,7 @@ from typing import Any
 from flask import Flask
 
 from flask_agora.features.mcp.client import Client
+from flask_agora.features.mcp.direct_calls import is_direct
 from flask_agora.features.mcp.protocol import (
     BEFORE_ANY_WORK,
     McpError,
@@ -21,11 +22,11 @@ from flask_agora.features.mcp.protocol import (
     Unanswered,
     Unsent,
 )
-from flask_agora.features.mcp.settings import McpServer, ToolKind
+from flask_agora.features.mcp.settings import McpServer, McpSettings, ToolKind
 from flask_agora.host.tools import Tool
 from flask_agora.messages import Json, clean_all
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runtime import Runtime
+from flask_agora.runs.hook_protocols import AddsTools, OnProcess
 from flask_agora.values.errors import ConfigurationError, OutcomeUnknown, ToolError
 
 try:
@@ -41,17 +42,17 @@ RETRY_SECONDS = 10
 _NAME_CHARS = 64
 
 
-class ImportedTools:
-    def __init__(self, runtime: Runtime) -> None:
-        servers = runtime.settings.mcp_servers
-        self.sources = [Source(name, settings) for name, settings in servers.items()]
+class ImportedTools(AddsTools, OnProcess):
+    def __init__(self, settings: McpSettings) -> None:
+        servers = settings.mcp_servers
+        self.sources = [Source(name, server) for name, server in servers.items()]
 
     def tools(self, run: ActiveRun) -> Iterator[Tool]:
         # They are not served onwards, so two apps that import each other cannot go in circles.
-        if "direct_call" in run.record.input:
+        if is_direct(run.record):
             return
         # A job that executes one approved call should not start every server.
-        only = run.scratch.get("only_tool")
+        only = run.only_tool
         sources = [s for s in self.sources if only is None or only.startswith(f"{s.name}__")]
         for source in sources:
             source.refresh()

@@ -1,16 +1,19 @@
 """Facts that outlast a thread, shown to the model and kept by its ``remember`` tool."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from flask_agora.features.memory.settings import MemorySettings
 from flask_agora.features.memory.store import Memories, Memory
 from flask_agora.host.arguments import SignatureArguments, describe
 from flask_agora.host.tools import Tool
 from flask_agora.loop import standing_context
 from flask_agora.messages import Part
-from flask_agora.runs.active import ActiveCall, ActiveRun
+from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.active_call import ActiveCall
+from flask_agora.runs.hook_protocols import AddsContext, AddsTools
 from flask_agora.runs.transaction import Transaction
-from flask_agora.runtime import Runtime
+from flask_agora.store.database import Store
 from flask_agora.values.errors import Refusal, ToolError
 
 _KEY = "memory"
@@ -33,11 +36,9 @@ def _signature(key: str, fact: str) -> None:
     """
 
 
-class MemoryPlugin:
-    tool_names = ("remember",)
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.memories = Memories(runtime)
+class MemoryPlugin(AddsContext, AddsTools):
+    def __init__(self, settings: MemorySettings, store: Store) -> None:
+        self.memories = Memories(settings, store)
         self._settings = self.memories.settings
         self._tool = Tool(
             function=self._remember,
@@ -47,6 +48,9 @@ class MemoryPlugin:
             given_arguments=SignatureArguments(_signature, "remember"),
             anonymous=self._settings.anonymous,
         )
+
+    def tool_names(self) -> Iterable[str]:
+        return ("remember",)
 
     def tools(self, run: ActiveRun) -> Iterator[Tool]:
         if self._settings.remember:

@@ -1,11 +1,13 @@
 """The actor's memories, as JSON and as a page."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from flask import Response
 from pydantic import StrictBool
 from typing_extensions import TypedDict
 
+from flask_agora.features.memory.plugin import MemoryPlugin
+from flask_agora.features.memory.store import Memories, Memory
 from flask_agora.messages import Json, new_id
 from flask_agora.routing.answers import created
 from flask_agora.routing.bodies import Body
@@ -37,15 +39,15 @@ class MemoryView(TypedDict):
     updatedAt: Timestamp
 
 
-def _memories(caller: Caller) -> Any:
+def _memories(caller: Caller) -> Memories | None:
     """``None`` if this caller has no memory."""
-    feature = caller.runtime.features.get("memory")
+    feature = caller.runtime.plugin(MemoryPlugin)
     if feature is None or (caller.actor.anonymous and not feature.memories.settings.anonymous):
         return None
     return feature.memories
 
 
-def _view(memory: Any) -> MemoryView:
+def _view(memory: Memory) -> MemoryView:
     return {
         "id": memory.id,
         "key": memory.key,
@@ -87,7 +89,7 @@ def add_memory(caller: Caller, body: NewMemory) -> Response:
     home = _writable(caller, body.scope)
     # As a pair, since a key such as "password" tells what its text is.
     given = {body.key or "": body.text}
-    [(key, text)] = caller.runtime.hooks.pipe("input", caller.actor, None, given).items()
+    [(key, text)] = caller.runtime.hooks.redactor.input(caller.actor, None, given).items()
     if body.key is None:
         key = f"note-{new_id()[-8:]}"
     memory = memories.set(key, text, pinned=body.pinned, **home)
@@ -99,7 +101,7 @@ def forget_memory(caller: Caller, id: str) -> Gone:
     """Forget one of the actor's own memories or, for a governance actor, a shared one."""
     memories = _memories(caller)
     for memory in memories.list(caller.actor) if memories else ():
-        if memory.id == id:
+        if memories and memory.id == id:
             memories.forget(memory.key, **_writable(caller, memory.scope))
             return {"id": id, "deleted": True}
     raise not_found("memory")

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from flask_agora.features.memory.settings import MemorySettings
 from flask_agora.features.memory.tables import memories
 from flask_agora.messages import clean
-from flask_agora.runtime import Runtime
-from flask_agora.store.database import insert_missing
+from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.rows import owned
 from flask_agora.values.actors import ALL_TENANTS, Actor, AllTenants, Scope, scope_text
 from flask_agora.values.errors import ConfigurationError, Refusal, not_found
@@ -64,11 +64,16 @@ def _home(actor: Actor | None, tenant: object) -> Scope:
 class Memories:
     """What ``agora.memories`` is."""
 
-    def __init__(self, runtime: Runtime, resolve: Callable[[Actor], Actor] = lambda a: a) -> None:
+    def __init__(
+        self,
+        settings: MemorySettings,
+        store: Store,
+        resolve: Callable[[Actor], Actor] = lambda a: a,
+    ) -> None:
         self._resolve = resolve
-        if runtime.settings.memory is None:
+        if settings.memory is None:
             raise ConfigurationError("Memory is off. Set AGORA_MEMORY = True.")
-        self.settings, self._store = runtime.settings.memory, runtime.store
+        self.settings, self._store = settings.memory, store
 
     def list(self, actor: Actor) -> list[Memory]:
         """All that the model is told when this actor writes: pinned first, then the narrowest."""

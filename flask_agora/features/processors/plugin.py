@@ -4,28 +4,23 @@ import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
 
 from flask_agora.host.callbacks import as_text
-from flask_agora.host.declarations import OutputProcessor
+from flask_agora.host.declarations import Declarations, OutputProcessor
 from flask_agora.host.functions import name_of
 from flask_agora.host.json_values import is_text
 from flask_agora.loop.text_filters import filter_text
 from flask_agora.providers.base import Chunk, ModelRequest, Reply, ThinkingDelta
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runtime import Runtime
+from flask_agora.runs.hook_protocols import AddsContext, FiltersPrompt, FiltersReply
 from flask_agora.values.errors import ConfigurationError
 
 _MIN_STEP = 16
 
 
-class Processors:
-    # Prompts are rewritten once the other features have added to them, and answers are
-    # ruled on before any of those sees them.
-    priorities: ClassVar = {"prompt": -50, "chunks": 50}
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._callbacks = runtime.declarations.callbacks
+class Processors(AddsContext, FiltersPrompt, FiltersReply):
+    def __init__(self, declarations: Declarations) -> None:
+        self._callbacks = declarations.callbacks
 
     def context(self, run: ActiveRun) -> str | None:
         if not (providers := self._callbacks.get("context_provider")):

@@ -3,6 +3,7 @@
 from pydantic import RootModel
 
 from flask_agora.features.questions import forms
+from flask_agora.features.questions.forms import Forms
 from flask_agora.messages import Json
 from flask_agora.routing.bodies import Body
 from flask_agora.routing.routes import Caller, Routes
@@ -22,27 +23,27 @@ class Answers(Body):
 @routes.get("/questions/<id>")
 def question(caller: Caller, id: str) -> FormView:
     """A form, in any state."""
-    return forms.view(forms.find(caller.runtime, caller.actor, id))
+    return forms.view(caller.runtime.parts.get(Forms).find(caller.actor, id))
 
 
 @routes.post("/questions/<id>/answer", body=Answers)
 def answer_question(caller: Caller, id: str, body: Answers) -> FormView:
     """Answer a form. An invalid answer names its field, and leaves the form open."""
-    return forms.answer(caller.runtime, caller.actor, id, body.answers)
+    return caller.runtime.parts.get(Forms).answer(caller.actor, id, body.answers)
 
 
 @routes.post("/questions/<id>/skip")
 def skip_question(caller: Caller, id: str) -> FormView:
     """Let the run go on with the form's defaults."""
-    return forms.answer(caller.runtime, caller.actor, id, None)
+    return caller.runtime.parts.get(Forms).answer(caller.actor, id, None)
 
 
 @routes.post("/ui/questions/<id>", body=Fields)
 def answer_form(caller: Caller, id: str, body: Fields) -> FormView:
     """Answer from the chat page's form."""
-    form = forms.view(forms.find(caller.runtime, caller.actor, id))
+    form = forms.view(caller.runtime.parts.get(Forms).find(caller.actor, id))
     answers = {each["id"]: _answer(each, body.root) for each in form["questions"]}
-    return forms.answer(caller.runtime, caller.actor, id, answers)
+    return caller.runtime.parts.get(Forms).answer(caller.actor, id, answers)
 
 
 def _answer(question: Json, fields: Json) -> object:

@@ -50,7 +50,7 @@ def ingest(path: Path, **options: Any) -> None:
         raise click.ClickException(f"{path} holds no file of these types: {', '.join(SUFFIXES)}.")
 
     runtime = get_runtime()
-    documents = Documents(runtime.declarations, lambda: nullcontext(runtime))
+    documents = Documents(runtime.declarations, lambda: nullcontext(runtime.parts))
     shared = {"tenant": tenant, "metadata": metadata, "background": options["background"]}
     failures = []
     # Without Redis a job runs in this process, which must stay until it is done.
@@ -79,10 +79,10 @@ def ingest(path: Path, **options: Any) -> None:
 def reindex(everything: bool) -> None:
     """Index the documents anew after a change of language, embedder or vector store."""
     runtime = get_runtime()
-    keys = indexing.outdated(runtime, everything=everything)
+    keys = runtime.parts.get(indexing.Ingestion).outdated(everything=everything)
     with _outages(), _progress(keys, "Indexing") as bar:
         for key in bar:
-            indexing.reindex(runtime, key)
+            runtime.parts.get(indexing.Ingestion).reindex(key)
     click.echo(f"Documents indexed anew: {len(keys)}.")
 
 

@@ -11,11 +11,13 @@ from typing import Any
 
 from flask_agora import files
 from flask_agora.features.retrieval.passages import Passage
+from flask_agora.features.retrieval.plugin import Retrieval
 from flask_agora.features.retrieval.scope import Filter, stored_tenant
+from flask_agora.features.retrieval.settings import RetrievalSettings
 from flask_agora.features.retrieval.sources import Outcome, Source, default_id, document_id, key_of
 from flask_agora.host.declarations import Declarations, F
 from flask_agora.messages import Json
-from flask_agora.runtime import Runtime
+from flask_agora.runtime import Parts
 from flask_agora.values.actors import Actor
 
 
@@ -23,9 +25,9 @@ class Documents:
     """``tenant`` is always given: a tenant, `None` for actors without one, or `ALL_TENANTS`."""
 
     def __init__(
-        self, declarations: Declarations, runtime: Callable[[], AbstractContextManager[Runtime]]
+        self, declarations: Declarations, parts: Callable[[], AbstractContextManager[Parts]]
     ) -> None:
-        self._declarations, self._runtime = declarations, runtime
+        self._declarations, self._parts = declarations, parts
 
     def add(
         self,
@@ -62,8 +64,10 @@ class Documents:
         """Like `add`, for Markdown, text, HTML, PDF or CSV. The default id is ``folder/name``."""
         path = Path(path)
         id = default_id(path) if id is None else id
-        with self._runtime() as runtime:
-            files.check_size(path.name, path.stat().st_size, runtime.settings.retrieval.max_bytes)
+        with self._parts() as parts:
+            files.check_size(
+                path.name, path.stat().st_size, parts.get(RetrievalSettings).retrieval.max_bytes
+            )
         source = Source.of(id, tenant, path.read_bytes(), path.name, title, url, metadata)
         return self._add(source, background)
 
@@ -71,22 +75,22 @@ class Documents:
         # The parsers and the stemmer load only in a process that handles documents.
         from flask_agora.features.retrieval import ingest
 
-        with self._runtime() as runtime:
-            return ingest.add(runtime, source, background)
+        with self._parts() as parts:
+            return parts.get(ingest.Ingestion).add(source, background)
 
     def remove(self, id: object, *, tenant: object) -> bool:
         """Whether there was such a document."""
         stored = stored_tenant(tenant)
-        with self._runtime() as runtime:
-            index = runtime.features["retrieval"].index
+        with self._parts() as parts:
+            index = parts.get(Retrieval).index
             return bool(index.remove(stored, key_of(stored, document_id(id))))
 
     def list(self, *, tenant: object) -> builtins.list[Json]:
         """Each with ``id``, ``title``, ``url``, ``metadata``, ``status`` and ``error``."""
         from flask_agora.features.retrieval import ingest
 
-        with self._runtime() as runtime:
-            return ingest.listing(runtime, stored_tenant(tenant))
+        with self._parts() as parts:
+            return parts.get(ingest.Ingestion).listing(stored_tenant(tenant))
 
     def search(
         self, query: str, *, actor: Actor, top_k: int | None = None, filter: Filter | None = None
@@ -94,8 +98,8 @@ class Documents:
         """The best passages that this actor may see. ``filter`` can only narrow them."""
         if not isinstance(actor, Actor):
             raise TypeError(f"actor must be an Actor, such as Actor(user.id), not {actor!r}.")
-        with self._runtime() as runtime:
-            found = runtime.features["retrieval"].search(query, actor, top_k=top_k, filter=filter)
+        with self._parts() as parts:
+            found = parts.get(Retrieval).search(query, actor, top_k=top_k, filter=filter)
         return builtins.list(found)
 
     def filter(self, function: F) -> F:

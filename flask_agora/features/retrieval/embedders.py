@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from flask_agora.features.retrieval.extras import require
 from flask_agora.features.retrieval.scope import digest
 from flask_agora.features.retrieval.settings import EmbedFunction, RerankFunction
 from flask_agora.features.retrieval.vectors import Vectors
 from flask_agora.files import off_the_hub
+from flask_agora.files.extras import require
 from flask_agora.loop.metering import Metered
 from flask_agora.messages import text_tokens
 from flask_agora.values.cost import Usage

@@ -11,7 +11,7 @@ from flask_agora.features.retrieval import corpus, keywords
 from flask_agora.features.retrieval import tables as tables
 from flask_agora.features.retrieval.embedders import Embedder, Meter, Reranker
 from flask_agora.features.retrieval.scope import digest, tags_of
-from flask_agora.features.retrieval.settings import RetrievalOptions
+from flask_agora.features.retrieval.settings import RetrievalOptions, RetrievalSettings
 from flask_agora.features.retrieval.vectors import VectorStore, Version
 from flask_agora.features.retrieval.vectors.pgvector import PgVectors
 from flask_agora.features.retrieval.vectors.qdrant import QdrantVectors
@@ -30,7 +30,8 @@ Guard = Callable[[sa.Connection], bool]
 
 
 class Index:
-    def __init__(self, store: Store, settings: RetrievalOptions) -> None:
+    def __init__(self, store: Store, section: RetrievalSettings) -> None:
+        settings = section.retrieval
         self.store = store
         self.settings = settings
         self.analyzer = Analyzer(settings.language)

@@ -4,45 +4,60 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-import sqlalchemy as sa
+from flask import Flask
 
 from flask_agora import signals
-from flask_agora.budgets import budget
+from flask_agora.budgets import holds
 from flask_agora.features.retrieval import citations
 from flask_agora.features.retrieval.passages import Passage
+from flask_agora.features.retrieval.presence import CorpusSeen
 from flask_agora.features.retrieval.retriever import checked
 from flask_agora.features.retrieval.scope import Filter, combine, scope_of
-from flask_agora.features.retrieval.settings import MAX_TOP_K
-from flask_agora.features.retrieval.tables import corpora, ingests
+from flask_agora.features.retrieval.settings import MAX_TOP_K, RetrievalSettings
+from flask_agora.features.retrieval.sources import INDEX
+from flask_agora.host.declarations import Declarations
 from flask_agora.host.tools import Tool
-from flask_agora.loop import side_calls
+from flask_agora.loop.model_calls import ModelCalls
 from flask_agora.messages import Json, Message
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.globals import current_call
-from flask_agora.runtime import Runtime
+from flask_agora.runs.hook_protocols import AddsContext, AddsTools, AnnotatesReply, Erases, OnReset
+from flask_agora.runs.jobs import Jobs
+from flask_agora.runtime import Parts
 from flask_agora.values import events
-from flask_agora.values.actors import Actor
+from flask_agora.values.actors import Actor, DataSubject
 
 if TYPE_CHECKING:
     from flask_agora.features.retrieval.index import Index
 
-RECHECK_SECONDS = 1
-"""How long a process goes on believing that no document has ever been added."""
 
-_ANY_CORPUS = sa.select(corpora.c.tenant).limit(1)
+@dataclass
+class _Given:
+    """The passages that a run's model has been given, numbered."""
+
+    passages: list[Json]
 
 
-class Retrieval:
-    tool_names = ("search_documents",)
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._settings = runtime.settings.retrieval
+class Retrieval(AddsContext, AddsTools, AnnotatesReply, Erases, OnReset):
+    def __init__(
+        self,
+        app: Flask,
+        settings: RetrievalSettings,
+        declarations: Declarations,
+        jobs: Jobs,
+        model_calls: ModelCalls,
+        corpus: CorpusSeen,
+        parts: Parts,
+    ) -> None:
+        self._app, self._settings, self._declarations = app, settings.retrieval, declarations
+        self._model_calls, self._corpus, self._parts = model_calls, corpus, parts
+        jobs.handle(INDEX, self._index_document)
         self._numbering = threading.Lock()
         self._tool = Tool(
             function=self.search_documents,
@@ -50,14 +65,12 @@ class Retrieval:
             anonymous=True,
             max_result=self._settings.top_k * (2 * self._settings.passage_size + 2000) + 10_000,
         )
-        self.has_documents = False
-        self._next_check = 0.0
 
     @cached_property
     def index(self) -> Index:
         from flask_agora.features.retrieval.index import Index
 
-        return Index(self._runtime.store, self._settings)
+        return self._parts.get(Index)
 
     def search(
         self,
@@ -74,7 +87,7 @@ class Retrieval:
         found = self._search(query, actor, top_k, filter, run_id, host)
         asked = {"actor": actor, "run_id": run_id, "query": query}
         got = {"passages": found, "seconds": time.monotonic() - began}
-        signals.notify(signals.documents_retrieved, self._runtime.app, **asked, **got)
+        signals.notify(signals.documents_retrieved, self._app, **asked, **got)
         return found
 
     def _search(
@@ -91,7 +104,7 @@ class Retrieval:
         top_k = self._settings.top_k if top_k is None else top_k
         if not 1 <= top_k <= MAX_TOP_K:
             raise ValueError(f"top_k must be from 1 to {MAX_TOP_K}, not {top_k!r}.")
-        declarations = self._runtime.declarations
+        declarations = self._declarations
         functions = declarations.callbacks.get("documents.filter", ())
         retriever = declarations.callback.get("documents.retriever")
         with host() if functions or retriever else nullcontext():
@@ -106,7 +119,7 @@ class Retrieval:
                     :top_k
                 ]
         # It does not wait for room in the budget, since it can go on with keywords.
-        meter = partial(side_calls.embedding, self._runtime, actor.scope, run_id, wait=False)
+        meter = partial(self._model_calls.embedding, actor.scope, run_id, wait=False)
         return search(self.index, scope_of(actor, allowed), query, top_k, meter)
 
     def search_documents(self, query: str) -> str:
@@ -127,13 +140,16 @@ class Retrieval:
         if hold and hold["limits"] and self.index.embedder and self.index.embedder.is_paid:
             # It may hold all that is left. The model's step reserves again, with the passages.
             with run.commit() as tx:
-                budget.release(tx, run.record)
+                holds.release(tx, run.record)
         message = run.messages[-1]
         found = self._give(run, self.search(message.text, run.actor, run_id=run.id, host=run.host))
         if not found:
             return None
         message.metadata["passages"] = found
         return citations.for_model(found)
+
+    def tool_names(self) -> Iterable[str]:
+        return ("search_documents",)
 
     def tools(self, run: ActiveRun) -> Iterator[Tool]:
         if self._serves(run, "tool"):
@@ -144,24 +160,15 @@ class Retrieval:
         if "[" in text and (found := citations.cited(text, citations.given_in(run.messages))):
             message.metadata["citations"] = found
 
-    def sweep(self) -> None:
-        now = time.time()
-        due = ingests.c.due_at <= now
-        with self._runtime.store.read() as connection:
-            ids = connection.scalars(sa.select(ingests.c.id).where(due).limit(200)).all()
-        if not ids:
-            return
-        from flask_agora.features.retrieval.ingest import index_document
+    def _index_document(self, id: str) -> bool | None:
+        # The parsers and the stemmer load only in a process that handles documents.
+        from flask_agora.features.retrieval.ingest import Ingestion
 
-        later = ingests.update().values(due_at=now + self._runtime.settings.lease_seconds)
-        with self._runtime.store.write() as connection:
-            connection.execute(later.where(due, ingests.c.id.in_(ids)))
-        for id in ids:
-            self._runtime.jobs.enqueue(index_document, id)
+        return self._parts.get(Ingestion).index_document(id)
 
-    def erase(self, scope: Json, thread_ids: list[str] | None) -> None:
-        if scope["owner"] is None and thread_ids is None:
-            self._erase_vectors(scope["tenant"])
+    def erase(self, subject: DataSubject, thread_ids: list[str] | None) -> None:
+        if subject.owner is None and thread_ids is None:
+            self._erase_vectors(subject.tenant)
 
     def reset(self) -> None:
         self._erase_vectors(None)
@@ -176,19 +183,12 @@ class Retrieval:
             return False
         if settings.agents is not None and run.record.agent not in settings.agents:
             return False
-        if self.has_documents or "documents.retriever" in self._runtime.declarations.callback:
-            return True
-        if (now := time.monotonic()) >= self._next_check:
-            with self._runtime.store.read() as connection:
-                if connection.execute(_ANY_CORPUS).first():
-                    self.has_documents = True
-            self._next_check = now + RECHECK_SECONDS
-        return self.has_documents
+        return "documents.retriever" in self._declarations.callback or self._corpus.check()
 
     def _give(self, run: ActiveRun, passages: list[Passage]) -> list[Json]:
         with self._numbering:  # The searches of one step run side by side.
-            known = run.scratch.setdefault("passages", list(citations.given_in(run.messages)))
-            numbered = citations.number(passages, known)
+            given = run.local(_Given, lambda: _Given(list(citations.given_in(run.messages))))
+            numbered = citations.number(passages, given.passages)
         if numbered:
             run.publish(events.custom("citations", {"citations": numbered}))
         return numbered

@@ -11,10 +11,12 @@ from pydantic_core import from_json
 
 from flask_agora.features.retrieval.scope import digest, stored_tenant
 from flask_agora.messages import Json, clean, clean_all, encode
+from flask_agora.runs.outbox import Job
 
 Outcome = Literal["added", "unchanged", "queued"]
 
 MAX_ID = 1000
+INDEX = Job("retrieval.index")
 MAX_TITLE = 300
 MAX_METADATA_BYTES = 64 * 1024
 # A browser takes "//host" and "/\host" for another site, and skips tabs and line breaks.

@@ -1,8 +1,9 @@
 """Documents, their passages and their full-text index."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer
 
 from flask_agora.store.tables.base import (
+    NOT_EXPORTED,
     UNDECLARED,
     Id,
     JsonText,
@@ -11,7 +12,6 @@ from flask_agora.store.tables.base import (
     Serial,
     Timestamp,
     required,
-    sparse_index,
     table,
 )
 
@@ -21,6 +21,7 @@ corpora = table(
     Column("tenant", Name, primary_key=True),
     required("passages", BigInteger),
     required("words", BigInteger),
+    info=NOT_EXPORTED,
 )
 
 documents = table(
@@ -42,6 +43,7 @@ document_tags = table(
     Column("document", Id, primary_key=True),
     Column("tag", Id, primary_key=True),
     required("tenant", Name),
+    info=NOT_EXPORTED,
 )
 
 passages = table(
@@ -66,6 +68,7 @@ terms = table(
     Column("term", Id, primary_key=True),
     *(required(tier, Integer) for tier in "abcd"),
     sqlite_with_rowid=False,
+    info=NOT_EXPORTED,
 )
 
 # Documents that wait for a job, in pieces that each fit a MySQL packet. The first holds the state.
@@ -77,12 +80,11 @@ ingests = table(
     required("tenant", Name),
     Column("document", JsonText),
     Column("attempts", Integer),
-    Column("due_at", Timestamp),  # When the sweeper sends the job again.
     Column("lease_until", Timestamp),
     Column("error", LongText),
     required("passages", JsonText),
+    Column("failed", Boolean),  # No attempt is left.
     Index("agora_ingests_key", "key"),
-    sparse_index("agora_ingests_due", "due_at"),
 )
 
 # The full-text index differs by database, so only the migration has it. These are FTS5's tables.

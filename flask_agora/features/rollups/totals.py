@@ -5,8 +5,6 @@ rollups and clears that mark in one transaction, so each is counted once wheneve
 A total is its rollup plus the rows that still have the mark.
 """
 
-from __future__ import annotations
-
 import functools
 import time
 from collections import Counter, defaultdict
@@ -14,18 +12,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
 from flask_agora.features.rollups.tables import rollups, spenders
+from flask_agora.runs.hook_protocols import Erases, OnSweep
 from flask_agora.store import counters
+from flask_agora.store.database import Store
 from flask_agora.store.tables.budgets import ledger
 from flask_agora.store.tables.core import calls, runs
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
+from flask_agora.values.actors import DataSubject
 
 ALL_TIME = 0
 EVERY_TENANT = "\x1fall"
@@ -33,7 +31,7 @@ EVERY_TENANT = "\x1fall"
 NOBODY = ""
 """The actor of spend that was no user's, or whose user has been erased."""
 RANKED = ("actor", "tenant")
-"""The kinds that `spenders` holds: also by week, in their own tenant alone, and under no status."""
+"""The kinds that `spenders` holds: in their own tenant alone, and under no status."""
 MEASURES = [column.name for column in rollups.c if not column.primary_key]
 
 _BATCH = 500
@@ -51,7 +49,7 @@ class Key(NamedTuple):
     within: str
     """A tenant, or `EVERY_TENANT`."""
     period: int
-    """A UTC day such as 20270131, a week such as 2027013, a month such as 202701, or `ALL_TIME`."""
+    """A UTC day such as 20270131, a month such as 202701, or `ALL_TIME`."""
     name: str
     status: str
 
@@ -124,11 +122,6 @@ def in_month(day: int) -> int:
     return day // 100
 
 
-def in_week(day: int) -> int:
-    """Weeks begin on the 1st, 9th, 17th and 25th, so that a month is four of them."""
-    return in_month(day) * 10 + (day % 100 - 1) // 8
-
-
 def uncounted(table: sa.Table) -> sa.ColumnElement[bool]:
     return table.c.uncounted == sa.true()
 
@@ -158,11 +151,10 @@ def _keys(source: Source, row: sa.RowMapping) -> Iterator[Key]:
         name = row[column] if column else ""
         if name is None:
             continue
-        if kind in RANKED:
-            for period in (day, in_week(day), in_month(day), ALL_TIME):
+        for period in (day, in_month(day), ALL_TIME):
+            if kind in RANKED:
                 yield Key(kind, row["tenant"], period, name, "")
-        else:
-            for period in (day, in_month(day), ALL_TIME):
+            else:
                 yield Key(kind, row["tenant"], period, name, row[source.status])
                 yield Key(kind, EVERY_TENANT, period, name, row[source.status])
 
@@ -179,9 +171,9 @@ def _increment(table: sa.Table, dialect: str) -> sa.Insert:
     return statement
 
 
-class Rollups:
-    def __init__(self, runtime: Runtime) -> None:
-        self._store = runtime.store
+class Rollups(OnSweep, Erases):
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
     def sweep(self) -> None:
         for source in (SPEND, RUNS, CALLS):
@@ -190,7 +182,7 @@ class Rollups:
                     break
                 time.sleep(_PAUSE_SECONDS)
 
-    def erase(self, scope: dict[str, Any], thread_ids: Sequence[str] | None) -> None:
+    def erase(self, subject: DataSubject, thread_ids: Sequence[str] | None) -> None:
         """Count what is about to go, and take an erased actor's id off the totals."""
         for source in (SPEND, RUNS, CALLS):
             ready = source.final
@@ -199,7 +191,7 @@ class Rollups:
             while self._count(source, ready) == _BATCH:
                 pass
         if thread_ids is None:
-            self._forget(scope["tenant"], scope["owner"])
+            self._forget(subject.tenant, subject.owner)
 
     def _count(self, source: Source, condition: Any) -> int:
         table = source.table

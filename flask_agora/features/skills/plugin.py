@@ -3,19 +3,23 @@
 import contextlib
 import logging
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from flask import Flask
+
 from flask_agora.features.skills import folders
+from flask_agora.features.skills.settings import SkillSettings
 from flask_agora.features.skills.skill import SCOPES, Report, Skill
 from flask_agora.host.callbacks import as_text
+from flask_agora.host.declarations import Declarations
 from flask_agora.host.functions import Function, name_of
 from flask_agora.host.tools import Tool
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.globals import current_run
-from flask_agora.runtime import Runtime
+from flask_agora.runs.hook_protocols import AddsInstructions, AddsTools
 from flask_agora.values.actors import Actor
 from flask_agora.values.errors import ConfigurationError, Refusal, ToolError
 
@@ -29,11 +33,13 @@ _LISTED_FILES = 100
 _FIELDS = ("name", "description", "instructions")
 
 
-class Skills:
-    tool_names = ("skill",)
+class _OfRun(dict[str, Skill]):
+    """A run's skills, by name."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._settings = runtime, runtime.settings.skills
+
+class Skills(AddsTools, AddsInstructions):
+    def __init__(self, app: Flask, settings: SkillSettings, declarations: Declarations) -> None:
+        self._app, self._settings, self._declarations = app, settings.skills, declarations
         self._configured = self._read_configured(log.error)
         self._tool = Tool(function=self._load, name="skill", anonymous=self._settings.anonymous)
 
@@ -41,7 +47,7 @@ class Skills:
         """The narrowest of each name. Call it in the host's context."""
         if actor.anonymous and not self._settings.anonymous:
             return []
-        debug = self._runtime.app.debug
+        debug = self._app.debug
         configured = self._read_configured(log.error) if debug else self._configured
         found: list[Skill] = []
         for provider in self._providers:
@@ -68,22 +74,25 @@ class Skills:
                 list(self._provided(provider, stand_in, problems.append))
         return problems
 
+    def tool_names(self) -> Iterable[str]:
+        return ("skill",)
+
     def tools(self, run: ActiveRun) -> Iterator[Tool]:
         if self._of_run(run):
             yield self._tool
 
     def instructions(self, run: ActiveRun) -> str | None:
-        if run.scratch["offered"].get("skill") is not self._tool:
+        if run.permitted.get("skill") is not self._tool:
             return None
         lines = [f"- {skill.name}: {skill.description}" for skill in self._of_run(run).values()]
         return "\n".join([_HEADING, *lines])
 
     def _of_run(self, run: ActiveRun) -> dict[str, Skill]:
-        if "skills" not in run.scratch:
+        def load() -> _OfRun:
             with run.host():
-                run.scratch["skills"] = {skill.name: skill for skill in self.visible(run.actor)}
-        skills: dict[str, Skill] = run.scratch["skills"]
-        return skills
+                return _OfRun({skill.name: skill for skill in self.visible(run.actor)})
+
+        return run.local(_OfRun, load)
 
     def _load(self, name: str, file: str | None = None) -> str:
         """Load a skill's instructions, or one of the files that come with it.
@@ -109,7 +118,7 @@ class Skills:
 
     @property
     def _providers(self) -> list[Function]:
-        return self._runtime.declarations.callbacks.get("skill_provider", [])
+        return self._declarations.callbacks.get("skill_provider", [])
 
     def _read_configured(self, report: Report) -> list[Skill]:
         skills = folders.read_folders(map(self._path, self._settings.folders), report)
@@ -145,4 +154,4 @@ class Skills:
         return [Skill(name, description, instructions, scope, folder)]
 
     def _path(self, folder: str | Path) -> Path:
-        return Path(self._runtime.app.root_path, folder)
+        return Path(self._app.root_path, folder)

@@ -2,6 +2,7 @@
 
 from typing_extensions import TypedDict
 
+from flask_agora.features.skills.plugin import Skills
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.values.shapes import Page
 
@@ -17,7 +18,7 @@ class SkillView(TypedDict):
 @routes.get("/skills")
 def list_skills(caller: Caller) -> Page[SkillView]:
     """The skills that the model may load for this actor."""
-    feature = caller.runtime.features.get("skills")
+    feature = caller.runtime.plugin(Skills)
     found = feature.visible(caller.actor) if feature else []
     items: list[SkillView] = [
         {"name": s.name, "description": s.description, "scope": s.scope} for s in found

@@ -9,20 +9,27 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_agora.messages import Json, Message
-from flask_agora.runs.globals import run_var
+from flask_agora.runs.active import run_var
+from flask_agora.runs.state import CallProgress
 from flask_agora.runs.views import usage_view
-from flask_agora.runtime import Runtime
+from flask_agora.store.database import Store
 from flask_agora.store.tables.core import messages, runs
 from flask_agora.values.actors import Actor
 from flask_agora.values.cost import to_usd
 from flask_agora.values.events import iso
 from flask_agora.values.records import Call, Run, Thread
+from flask_agora.values.state import RunInput
 
 _REMEMBERED_RUNS = 4096
 _r, _m = runs.c, messages.c
 _PLACE = sa.select(_r.parent_id, _r.root_thread_id, _r.agent, _r.tenant, _r.owner).where(
     _r.id == sa.bindparam("run")
 )
+
+
+class Traced(RunInput):
+    traceparent: str | None = None
+    """Of the span that was current when the message was sent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +74,8 @@ class Happening:
 class Describer:
     """Has a method for each signal, which takes that signal's keywords."""
 
-    def __init__(self, runtime: Runtime, *, content: bool) -> None:
-        self._store, self._with_content = runtime.store, content
+    def __init__(self, store: Store, *, content: bool) -> None:
+        self._store, self._with_content = store, content
         self.place = functools.lru_cache(_REMEMBERED_RUNS)(self._find)
 
     def run_started(self, run: Run) -> Happening:
@@ -84,7 +91,7 @@ class Describer:
 
     def run_ended(self, run: Run) -> Happening:
         facts: Json = {"status": run.status, "errorCode": run.error_code, "steps": run.step}
-        facts |= {"traceparent": run.input.get("traceparent"), **usage_view(run)}
+        facts |= {"traceparent": Traced(run).traceparent, **usage_view(run)}
         if self._with_content:
             facts |= {"input": self._asked(run), "output": run.text}
         # Until now, since `ended_at` is from before the ledger row of its last model call.
@@ -119,7 +126,7 @@ class Describer:
         return Happening(self.place(call.run_id), facts | self._content(error=str(error)))
 
     def call_ended(self, call: Call) -> Happening:
-        facts = _named(call) | {"status": call.status, "late": "late" in call.state}
+        facts = _named(call) | {"status": call.status, "late": CallProgress(call).late}
         facts |= self._content(arguments=call.arguments, result=call.result)
         ended_at = call.ended_at or time.time()
         return Happening(self.place(call.run_id), facts, call.started_at, ended_at)
@@ -154,7 +161,7 @@ class Describer:
 
     def guardrail_triggered(self, actor: Actor | None, **facts: Any) -> Happening:
         run = run_var.get(None)
-        return Happening(self._place_for(actor, run and run.id), facts)
+        return Happening(self._place_for(actor, run.id if run else None), facts)
 
     def _content(self, **values: Any) -> Json:
         return values if self._with_content else {}

@@ -13,11 +13,13 @@ from flask import Flask
 
 from flask_agora import signals
 from flask_agora.features.telemetry import sinks
-from flask_agora.features.telemetry.describing import Describer, Happening
+from flask_agora.features.telemetry.describing import Describer, Happening, Traced
+from flask_agora.features.telemetry.settings import TelemetrySettings
 from flask_agora.host.functions import finished
-from flask_agora.loop.sending import Submission
-from flask_agora.runs.active import ActiveCall
-from flask_agora.runtime import Runtime
+from flask_agora.runs.active_call import ActiveCall
+from flask_agora.runs.hook_protocols import OnProcess, OnSend, WrapsCalls
+from flask_agora.runs.submission import Submission
+from flask_agora.store.database import Store
 from flask_agora.values.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -26,18 +28,18 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Telemetry:
-    def __init__(self, runtime: Runtime) -> None:
-        settings = runtime.settings.telemetry
+class Telemetry(OnSend, WrapsCalls, OnProcess):
+    def __init__(self, app: Flask, section: TelemetrySettings, store: Store) -> None:
+        settings = section.telemetry
         assert settings
-        self._pid = runtime.pid
-        self._describer = Describer(runtime, content=settings.content)
+        self._pid = os.getpid()
+        self._describer = Describer(store, content=settings.content)
         self._spans = _load_spans(settings.otel) if settings.otel else None
         self._sinks: list[Callable[[Any], object]] = list(settings.sinks)
         if settings.console:
             self._sinks.append(sinks.to_console)
         if settings.jsonl:
-            path = Path(runtime.app.instance_path, settings.jsonl)
+            path = Path(app.instance_path, settings.jsonl)
             self._sinks.append(functools.partial(sinks.to_file, path))
         self._receivers = {
             signal: functools.partial(self._receive, name)
@@ -55,7 +57,7 @@ class Telemetry:
 
     def send(self, submission: Submission) -> None:
         if self._spans and (origin := self._spans.current()):
-            submission.input["traceparent"] = origin
+            Traced(submission).traceparent = origin
 
     def call_context(self, call: ActiveCall) -> AbstractContextManager[Any] | None:
         if self._spans is None:

@@ -5,21 +5,22 @@ from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
+from flask_agora.features.timestamps.settings import TimestampSettings
 from flask_agora.host.callbacks import as_text
-from flask_agora.loop.sending import Submission
 from flask_agora.messages import Message, context_part
 from flask_agora.providers.base import ModelRequest
 from flask_agora.runs.active import ActiveRun
-from flask_agora.runtime import Runtime
+from flask_agora.runs.hook_protocols import AddsInstructions, FiltersPrompt, OnSend
+from flask_agora.runs.submission import Submission
 from flask_agora.values.memo import Memo
 
 log = logging.getLogger(__name__)
 
 
-class Timestamps:
-    def __init__(self, runtime: Runtime) -> None:
-        assert runtime.settings.timestamps
-        self._settings = runtime.settings.timestamps
+class Timestamps(OnSend, AddsInstructions, FiltersPrompt):
+    def __init__(self, settings: TimestampSettings) -> None:
+        assert settings.timestamps
+        self._settings = settings.timestamps
 
     def send(self, submission: Submission) -> None:
         # A queued message is stored only when its turn comes.

@@ -15,13 +15,27 @@ from flask_agora.host.arguments import Valid, problems
 from flask_agora.host.tools import Tool
 from flask_agora.messages import Json, Message, call_part, new_id
 from flask_agora.providers.base import Chunk, Reply
-from flask_agora.runs.active import ActiveCall, ActiveRun
+from flask_agora.runs.active import ActiveRun
+from flask_agora.runs.active_call import ActiveCall
+from flask_agora.runs.hook_protocols import AddsInstructions, AddsTools, FiltersReply
+from flask_agora.runs.state import Progress
+from flask_agora.runs.submission import Submission
 from flask_agora.runs.transaction import Transaction
-from flask_agora.runtime import Runtime
 from flask_agora.values.errors import RunFailure, ToolError
+from flask_agora.values.state import RunInput, RunState
 
 TOOL = "final_answer"
 _WAITING_RUNS = 1000
+
+
+class _Wanted(RunInput):
+    output: Json | None = None
+    """The type's ``schema``, and the ``key`` and ``name`` by which its validators are found."""
+
+
+class _Nudge(RunState):
+    nudge: str | None = None
+    """The id of a call that we made up, so that its error tells the model what to do."""
 
 
 @dataclass(frozen=True)
@@ -57,26 +71,26 @@ class Shape:
             raise ToolError(f"Call {TOOL} again with a valid answer. {problems(error)}") from None
 
 
-class TypedOutput:
-    def __init__(self, runtime: Runtime) -> None:
+class TypedOutput(AddsTools, AddsInstructions, FiltersReply):
+    def __init__(self) -> None:
         self._adapters = weakref.WeakValueDictionary[str, TypeAdapter[Any]]()
         """One for each `ask`, since types with one schema may have different validators."""
         self._kept: deque[TypeAdapter[Any]] = deque(maxlen=_WAITING_RUNS)
 
-    def expect(self, output: Any, adapter: TypeAdapter[Any]) -> Json:
-        """What a run that must give this type keeps in its input. The caller holds the adapter."""
+    def expect(self, submission: Submission, output: Any, adapter: TypeAdapter[Any]) -> None:
+        """Have this message answered with that type. The caller holds the adapter."""
         key = new_id()
         self._adapters[key] = adapter
         name = [getattr(output, "__module__", ""), getattr(output, "__qualname__", "")]
         found_by = name if _type_named(*name) is output else None
-        return {"output": {"key": key, "schema": adapter.json_schema(), "name": found_by}}
+        _Wanted(submission).output = {"key": key, "schema": adapter.json_schema(), "name": found_by}
 
     def keep(self, adapter: TypeAdapter[Any]) -> None:
         """Hold the adapter of a run that goes on after `ask` has returned."""
         self._kept.append(adapter)
 
     def tools(self, run: ActiveRun) -> Iterator[Tool]:
-        if "output" in run.record.input:
+        if _Wanted(run.record).output:
             yield Tool(
                 function=_accept,
                 name=TOOL,
@@ -84,21 +98,22 @@ class TypedOutput:
                 given_arguments=self._shape(run),
                 kind="internal",
                 essential=True,
-                shown=True,
+                speaks_to_user=True,
             )
 
     def instructions(self, run: ActiveRun) -> str | None:
-        if "output" not in run.record.input:
+        if not _Wanted(run.record).output:
             return None
         return f"Answer by calling {TOOL}. If you cannot call tools, write only its JSON."
 
     def chunks(self, run: ActiveRun, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        if "output" not in run.record.input:
+        if not _Wanted(run.record).output:
             return chunks
         return (self._insist(run, c) if isinstance(c, Reply) else c for c in chunks)
 
     def _shape(self, run: ActiveRun) -> Shape:
-        output = run.record.input["output"]
+        output = _Wanted(run.record).output
+        assert output is not None
         return Shape(output["schema"], self._adapters.get(output["key"]) or _adapter_for(output))
 
     def _insist(self, run: ActiveRun, reply: Reply) -> Reply:
@@ -110,13 +125,13 @@ class TypedOutput:
         with contextlib.suppress(ValueError, RecursionError, ToolError):
             value = json.loads(message.text.strip().removeprefix("```json").strip("`"))
             shape.check(value)
-            run.record.state["output"] = value
+            Progress(run.record).output = value
             return reply
         if run.on_last_step:
             raise RunFailure("invalid_output", "The model gave no answer of the type asked for.")
         arguments = value if isinstance(value, dict) else {"value": value}
         # Nothing that was merely written may pass for an answer, even if every field is optional.
-        run.record.state["nudge"] = id = f"call_{new_id()}"
+        _Nudge(run.record).nudge = id = f"call_{new_id()}"
         return replace(reply, parts=[*reply.parts, call_part(id, TOOL, arguments)], stop="calls")
 
 
@@ -133,8 +148,8 @@ def _adapter_for(output: Json) -> TypeAdapter[Any] | None:
 
 
 def _accept(tx: Transaction, call: ActiveCall, value: Any) -> str:
-    state = call.run.record.state
-    if call.id == state.get("nudge"):
+    progress = Progress(call.run.record)
+    if call.id == _Nudge(call.run.record).nudge:
         raise ToolError(f"Give your answer by calling {TOOL}.")
-    state |= {"output": value, "finished": True}
+    progress.output, progress.finished = value, True
     return "Accepted."

@@ -2,30 +2,33 @@
 
 import base64
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import sqlalchemy as sa
-from flask import url_for
+from flask import Flask, url_for
 
+from flask_agora.features.attachments.uploads import Uploads
 from flask_agora.features.workspace.bubblewrap import Bubblewrap
 from flask_agora.features.workspace.folder import File, Folder, shown
 from flask_agora.features.workspace.sandbox import MOUNT_POINT, Sandbox
+from flask_agora.features.workspace.settings import WorkspaceSettings
 from flask_agora.features.workspace.shapes import FileView
 from flask_agora.features.workspace.tools import WorkspaceTools
 from flask_agora.files import quoted
-from flask_agora.governance import gate
-from flask_agora.governance.permissions import Subject
-from flask_agora.host.tools import Tool
+from flask_agora.governance.toolset import Toolset
+from flask_agora.host.tools import Subject, Tool
 from flask_agora.loop import standing_context
 from flask_agora.messages import Json, Part
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.globals import current_call, current_run
+from flask_agora.runs.hook_protocols import AddsContext, AddsTools, Erases, Exports, OnFork, OnReset
 from flask_agora.runs.transaction import Transaction
-from flask_agora.runtime import Runtime
 from flask_agora.store import rows
+from flask_agora.store.database import Store
+from flask_agora.values.actors import DataSubject
 from flask_agora.values.errors import ToolError
 from flask_agora.values.records import Thread
 
@@ -46,15 +49,20 @@ _SPARE_CHARS = 5000
 _STOP_POLL_SECONDS = 0.5
 
 
-class Workspace:
+class Workspace(AddsContext, AddsTools, OnFork, Exports, Erases, OnReset):
     """A sub-agent works in the folder of the user's thread."""
 
-    tool_names = tuple(_TOOLS)
-
-    def __init__(self, runtime: Runtime) -> None:
-        assert runtime.settings.workspace is not None
-        self._runtime, self._options = runtime, runtime.settings.workspace
-        app = runtime.app
+    def __init__(
+        self,
+        app: Flask,
+        settings: WorkspaceSettings,
+        store: Store,
+        toolset: Toolset,
+        uploads: Uploads,
+    ) -> None:
+        assert settings.workspace is not None
+        self._app, self._options, self._store = app, settings.workspace, store
+        self._toolset, self._uploads = toolset, uploads
         self._root = app.instance_path / self._options.root
         self._sandbox: Sandbox = self._options.sandbox or Bubblewrap(
             read_only=self._options.read_only,
@@ -64,9 +72,12 @@ class Workspace:
         self._used_in_tests: set[str] = set()
 
     def folder(self, thread_id: str) -> Folder:
-        if self._runtime.app.testing:
+        if self._app.testing:
             self._used_in_tests.add(thread_id)
         return Folder(self._root, thread_id, self._options.limits)
+
+    def tool_names(self) -> Iterable[str]:
+        return tuple(_TOOLS)
 
     def tools(self, run: ActiveRun) -> list[Tool]:
         return self._tools
@@ -95,7 +106,7 @@ class Workspace:
 
     def context(self, run: ActiveRun) -> Part | None:
         """The list of files, if it differs from the last that this thread was given."""
-        if _TOOLS.keys().isdisjoint(gate.offered(run)):
+        if _TOOLS.keys().isdisjoint(self._toolset.permitted(run)):
             return None
         folder = self.folder(run.record.root_thread_id)
         problems = list(self._add_uploads(run, folder))
@@ -105,16 +116,17 @@ class Workspace:
     def fork(self, tx: Transaction, thread: Thread, copy: Thread) -> None:
         tx.after(self.folder(thread.id).copy_to, self.folder(copy.id))
 
-    def export(self, scope: Json) -> Iterator[tuple[str, Iterator[Json]]]:
-        yield "workspace_files", self._contents(scope)
+    def export(self, subject: DataSubject) -> Iterator[tuple[str, Iterator[Json]]]:
+        yield "workspace_files", self._contents(subject)
 
-    def erase(self, scope: Json, thread_ids: list[str] | None) -> None:
+    def erase(self, subject: DataSubject, thread_ids: list[str] | None) -> None:
         for thread_id in thread_ids or ():
             self.folder(thread_id).remove()
 
     def reset(self) -> None:
         """Not the whole root: in a checkout, the development server's folders are there too."""
-        self.erase({}, list(self._used_in_tests))
+        for thread_id in list(self._used_in_tests):
+            self.folder(thread_id).remove()
         self._used_in_tests.clear()
 
     def _add_uploads(self, run: ActiveRun, folder: Folder) -> Iterator[str]:
@@ -123,19 +135,19 @@ class Workspace:
         names = {p["id"]: p["name"] for p in run.messages[-1].parts if p["type"] == "attachment"}
         if not names:
             return
-        found = self._runtime.features["attachments"].uploads.by_id(run.record.scope, list(names))
+        found = self._uploads.by_id(run.record.scope, list(names))
         for id in (id for id in names if id in found):
             try:
                 folder.add_upload(names[id], found[id].read())
             except ToolError as error:
                 yield f"The upload {shown(names[id])} is not in the workspace. {error}"
 
-    def _contents(self, scope: Json) -> Iterator[Json]:
+    def _contents(self, subject: DataSubject) -> Iterator[Json]:
         column = rows.threads.c
-        query = sa.select(column.id).where(column.tenant == scope["tenant"])
-        if scope["owner"] is not None:
-            query = query.where(column.owner == scope["owner"])
-        with self._runtime.store.read() as connection:
+        query = sa.select(column.id).where(column.tenant == subject.tenant)
+        if subject.owner is not None:
+            query = query.where(column.owner == subject.owner)
+        with self._store.read() as connection:
             thread_ids = connection.scalars(query).all()
         for thread_id in thread_ids:
             for file, source in self.folder(thread_id).opened():
@@ -153,7 +165,7 @@ class Workspace:
             if time.monotonic() < due:
                 return False
             due = time.monotonic() + _STOP_POLL_SECONDS
-            with self._runtime.store.read() as connection:
+            with self._store.read() as connection:
                 thread = rows.threads.get(connection, record.root_thread_id)
                 run = rows.runs.get(connection, record.id)
             if thread is None or thread.deleted_at or run is None:

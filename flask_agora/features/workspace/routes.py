@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from flask import Response, send_file
 
 from flask_agora.features.workspace.shapes import FileView
-from flask_agora.loop import threads
 from flask_agora.routing.answers import FILE
 from flask_agora.routing.bodies import Paging, page_of
 from flask_agora.routing.routes import Caller, Routes
@@ -54,6 +53,7 @@ def download_workspace_file(caller: Caller, id: str, path: str) -> Response:
 
 
 def _folder(caller: Caller, thread_id: str) -> Folder:
-    thread = threads.owned(caller.runtime, caller.actor, thread_id)
-    folder: Folder = caller.runtime.features["workspace"].folder(thread.id)
-    return folder
+    from flask_agora.features.workspace.plugin import Workspace
+
+    thread = caller.runtime.threads.owned(caller.actor, thread_id)
+    return caller.runtime.parts.get(Workspace).folder(thread.id)

@@ -1,100 +1,95 @@
 """Who may see an approval, and who may decide it."""
 
-from __future__ import annotations
-
 import copy
 import json
-import logging
 import time
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from flask_agora.governance.policy import roles_of
-from flask_agora.host.callbacks import verdict_of
+from flask_agora.host.callbacks import fail_closed
+from flask_agora.host.declarations import Declarations
+from flask_agora.host.identity import Identities
 from flask_agora.host.tools import REQUESTER
 from flask_agora.runs.views import approval_view
 from flask_agora.store import rows
+from flask_agora.store.database import Store
 from flask_agora.values.actors import ALL_TENANTS, Actor
 from flask_agora.values.errors import not_found
 from flask_agora.values.records import Approval
 from flask_agora.values.result import View
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
-
-log = logging.getLogger(__name__)
 
 
 def is_requester(actor: Actor, approval: Approval) -> bool:
     return actor.scope == approval.scope
 
 
-def governs(runtime: Runtime, actor: Actor, approval: Approval) -> bool:
-    return runtime.identities.governed_by(actor) in (ALL_TENANTS, approval.tenant)
+@dataclass
+class Deciders:
+    declarations: Declarations
+    identities: Identities
+    store: Store
+
+    def governs(self, actor: Actor, approval: Approval) -> bool:
+        return self.identities.governed_by(actor) in (ALL_TENANTS, approval.tenant)
+
+    def may_decide(self, actor: Actor, approval: Approval) -> bool:
+        """Needs an app context, for the host's callbacks."""
+        if approval.approver == REQUESTER:
+            entitled = is_requester(actor, approval) or self.governs(actor, approval)
+        else:
+            entitled = _holds_role(actor, approval) and not is_requester(actor, approval)
+        tool = self.declarations.tools.get(approval.tool)
+        if not (entitled and tool and tool.can_decide):
+            return entitled
+        view = View(copy.deepcopy(approval_view(approval)))
+        return bool(fail_closed(f"can_decide of {approval.tool}", tool.can_decide, actor, view))
+
+    def visible(self, actor: Actor, id: str) -> Approval:
+        with self.store.read() as connection:
+            approval = rows.approvals.get(connection, id)
+            own = approval is not None and is_requester(actor, approval)
+            thread = rows.threads.get(connection, approval.thread_id) if approval and own else None
+        if approval is None or not (
+            (own and not (thread and thread.deleted_at))
+            or _holds_role(actor, approval)
+            or self.governs(actor, approval)
+        ):
+            raise not_found("approval")
+        return approval
+
+    def pending_for(
+        self, actor: Actor, after: str, limit: int, *, asked: bool = True
+    ) -> list[Approval]:
+        """The approvals that the actor may decide, oldest first; with ``asked``, their own too."""
+        column = rows.approvals.c
+        own = column.owner == actor.owner
+        if not asked:
+            own &= column.approver.contains(json.dumps(REQUESTER), autoescape=True)
+        named = [json.dumps(role, ensure_ascii=False) for role in actor.roles]
+        if self.identities.governed_by(actor) is not None:
+            named.append(json.dumps(REQUESTER))
+        likely = (column.approver.contains(name, autoescape=True) for name in named)
+        query = (
+            rows.approvals.table.select()
+            .where(column.tenant == actor.scope["tenant"], column.status == "pending")
+            .where(column.expires_at > time.time(), sa.or_(own, *likely))
+            .order_by(column.id)
+            .limit(limit)
+        )
+        found: list[Approval] = []
+        while len(found) < limit:
+            with self.store.read() as connection:
+                page = rows.approvals.fetch(connection, query.where(column.id > after))
+            found += [
+                a for a in page if (asked and is_requester(actor, a)) or self.may_decide(actor, a)
+            ]
+            if len(page) < limit:
+                break
+            after = page[-1].id
+        return found[:limit]
 
 
 def _holds_role(actor: Actor, approval: Approval) -> bool:
     return actor.scope["tenant"] == approval.tenant and actor.has_any(roles_of(approval.approver))
-
-
-def may_decide(runtime: Runtime, actor: Actor, approval: Approval) -> bool:
-    """Needs an app context, for the host's callbacks."""
-    if approval.approver == REQUESTER:
-        entitled = is_requester(actor, approval) or governs(runtime, actor, approval)
-    else:
-        entitled = _holds_role(actor, approval) and not is_requester(actor, approval)
-    tool = runtime.declarations.tools.get(approval.tool)
-    if not (entitled and tool and tool.can_decide):
-        return entitled
-    try:
-        return verdict_of(tool.can_decide, actor, View(copy.deepcopy(approval_view(approval))))
-    except Exception:
-        log.exception("can_decide of %s failed, so it refuses.", approval.tool)
-        return False
-
-
-def visible(runtime: Runtime, actor: Actor, id: str) -> Approval:
-    with runtime.store.read() as connection:
-        approval = rows.approvals.get(connection, id)
-        own = approval is not None and is_requester(actor, approval)
-        thread = rows.threads.get(connection, approval.thread_id) if approval and own else None
-    if approval is None or not (
-        (own and not (thread and thread.deleted_at))
-        or _holds_role(actor, approval)
-        or governs(runtime, actor, approval)
-    ):
-        raise not_found("approval")
-    return approval
-
-
-def pending_for(
-    runtime: Runtime, actor: Actor, after: str, limit: int, *, asked: bool = True
-) -> list[Approval]:
-    """Those that the actor may decide, oldest first; with ``asked``, also those they asked for."""
-    column = rows.approvals.c
-    own = column.owner == actor.owner
-    if not asked:
-        own &= column.approver.contains(json.dumps(REQUESTER), autoescape=True)
-    named = [json.dumps(role, ensure_ascii=False) for role in actor.roles]
-    if runtime.identities.governed_by(actor) is not None:
-        named.append(json.dumps(REQUESTER))
-    likely = (column.approver.contains(name, autoescape=True) for name in named)
-    query = (
-        rows.approvals.table.select()
-        .where(column.tenant == actor.scope["tenant"], column.status == "pending")
-        .where(column.expires_at > time.time(), sa.or_(own, *likely))
-        .order_by(column.id)
-        .limit(limit)
-    )
-    found: list[Approval] = []
-    while len(found) < limit:
-        with runtime.store.read() as connection:
-            page = rows.approvals.fetch(connection, query.where(column.id > after))
-        found += [
-            a for a in page if (asked and is_requester(actor, a)) or may_decide(runtime, actor, a)
-        ]
-        if len(page) < limit:
-            break
-        after = page[-1].id
-    return found[:limit]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from flask_agora.host.amending import plain
 from flask_agora.host.tools import REQUESTER
-from flask_agora.runs.active import ActiveCall
+from flask_agora.runs.active_call import ActiveCall
 from flask_agora.runs.transaction import Transaction
 from flask_agora.store import counters, rows
 from flask_agora.values.records import UNSETTLED, Approval
@@ -25,7 +25,7 @@ class Review(NamedTuple):
 
 
 def review(tx: Transaction, call: ActiveCall, new: Approval, *, asks: bool) -> Review:
-    limits = tx.runtime.settings.approval_limits
+    limits = tx.settings.approval_limits
     earlier = _earlier(tx, call)
     pending = [each for each in earlier if each.status == "pending"]
     of_tool = [each for each in earlier if each.tool == new.tool]
@@ -77,7 +77,7 @@ def _earlier(tx: Transaction, call: ActiveCall) -> list[Approval]:
     # The user's turn, so that a sub-agent that is asked again does not start afresh.
     turn = [call.run.record, *([tx.run(tx.root.active_run_id)] if tx.root.active_run_id else [])]
     turn_began = min(run.started_at or tx.now for run in turn)
-    cooled = tx.now - tx.runtime.settings.approval_limits.cooldown
+    cooled = tx.now - tx.settings.approval_limits.cooldown
     column = rows.approvals.c
     recent = column.status.in_(_REFUSED) & (column.settled_at >= min(turn_began, cooled))
     is_open = column.status.in_(UNSETTLED)

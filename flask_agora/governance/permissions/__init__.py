@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from flask_agora.governance.permissions.rules import Rule
-from flask_agora.governance.permissions.targets import Subject, Target, target_of
+from flask_agora.governance.permissions.targets import Target, target_of
+from flask_agora.host.tools import Subject
 
-__all__ = ["MODES", "Permissions", "Rule", "Ruling", "Subject"]
+__all__ = ["MODES", "Permissions", "Rule", "Ruling"]
 
 MODES = ("default", "strict", "acceptEdits", "dontAsk", "bypassPermissions")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import accumulate
 
-from flask_agora.governance.permissions.targets import Subject
+from flask_agora.host.tools import Subject
 from flask_agora.values.errors import ConfigurationError
 
 _RULE = re.compile(r"([A-Za-z0-9_*-]+)(?:\((.*)\))?")

@@ -8,22 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from flask_agora.governance.permissions import shell
 from flask_agora.governance.permissions.shell import Words
+from flask_agora.host.tools import Subject
 
 _MAX_PATH = 4096
-
-
-class Subject(NamedTuple):
-    """The argument of a tool that patterns are matched against."""
-
-    kind: Literal["command", "path", "folder", "text"]
-    """A ``folder`` is a path that stands for all that is under it too."""
-    argument: str
-    root: str = ""
-    """Where relative paths start, if that is known."""
 
 
 class Target:

@@ -1,29 +1,33 @@
 """From a request to an actor, and from a stored identity back to one."""
 
-import logging
+from collections.abc import Sequence
 
 from flask import Flask, has_request_context
 
-from flask_agora.host.callbacks import plain_answer
+from flask_agora.host.callbacks import fail_closed
 from flask_agora.host.declarations import Declarations
 from flask_agora.host.identity.loaders import Identity, Loaded, Loaders
 from flask_agora.host.identity.owners import Owners
 from flask_agora.host.identity.savepoints import protected_session
-from flask_agora.host.identity.users import (
-    UserKey,
-    find_user,
-    is_active,
-    key_of,
-    load_user,
-    login_of,
-)
+from flask_agora.host.identity.users import find_user, is_active, key_of, load_user, login_of
 from flask_agora.messages import Json
+from flask_agora.store.logins import UserKey
 from flask_agora.values.actors import ALL_TENANTS, Actor, AllTenants, stored_under
 from flask_agora.values.errors import Disowned
+from flask_agora.values.state import RunInput
 
-__all__ = ["Identities", "Identity", "load_user"]
+__all__ = ["Identities", "Identity", "Requester", "load_user"]
 
-log = logging.getLogger(__name__)
+
+class Requester(RunInput):
+    """Who sent a run and from where, so that any process can act for them."""
+
+    identity: Identity
+    origin: Json
+    user: Sequence[str] | None = None
+    """Their `UserKey`, if Flask-Login knew them."""
+    given: Json | None = None
+    """Their name, roles and attributes, in an app with no loader to ask later."""
 
 
 class Identities:
@@ -62,41 +66,41 @@ class Identities:
                 return actor
         return self._owning(Loaded(actor, [actor.id], user))
 
-    def remember(self, actor: Actor, identity: Identity | None) -> Json:
-        """What a run stores so that any process can `reload` its requester."""
-        if self._loaders.can_load and not actor.anonymous:
-            stored: Json = {"identity": identity or self._loaders.identity_of(actor)}
-            if has_request_context():
-                with protected_session(self._app):
-                    if user := load_user(self._app, stored["identity"][0]):
-                        stored["user"] = list(key_of(user) or ())
-            return stored
-        # There is nothing to ask later, so the rights stay as they were given.
-        given = {"name": actor.name, "roles": actor.roles, "attributes": dict(actor.attributes)}
-        return {"identity": identity or [actor.id], "given": given}
+    def remember(self, stored: Requester, actor: Actor, identity: Identity | None) -> None:
+        """Store what `reload` needs."""
+        if not self._loaders.can_load or actor.anonymous:
+            stored.identity = identity or [actor.id]
+            attributes = dict(actor.attributes)
+            stored.given = {"name": actor.name, "roles": actor.roles, "attributes": attributes}
+            return
+        stored.identity = identity or self._loaders.identity_of(actor)
+        if has_request_context():
+            with protected_session(self._app):
+                if user := load_user(self._app, stored.identity[0]):
+                    stored.user = list(key_of(user) or ())
 
-    def reload(self, stored: Json, *, tenant: str, owner: str) -> Actor | None:
+    def reload(self, stored: Requester, *, tenant: str, owner: str) -> Actor | None:
         """The requester with today's rights; ``None`` if gone, disabled or in another tenant.
 
         If their login has changed, ``stored`` gets the new one, so that tools have `current_user`.
         """
-        if "given" in stored:
-            given = Actor(stored["identity"][0], tenant=tenant, **stored["given"])
+        if stored.given:
+            given = Actor(stored.identity[0], tenant=tenant, **stored.given)
             return stored_under(given, owner)
         if not self._loaders.can_load:
             return None
-        identity, key = stored["identity"], UserKey(*stored["user"]) if stored.get("user") else None
+        identity, key = stored.identity, UserKey(*stored.user) if stored.user else None
         user = load_user(self._app, identity[0])
         is_stale = user is None or key not in (None, key_of(user))
         if is_stale and (login := self._login_today(tenant, owner, key)):
             identity, user = [login, *identity[1:]], load_user(self._app, login)
-        if user is None and "user" in stored:
+        if user is None and stored.user is not None:
             return None  # Flask-Login knew them when they asked.
         loaded = self._loaders.load(identity, user)
         actor = self._owning(loaded) if loaded else None
         if actor is None or actor.scope != {"tenant": tenant, "owner": owner}:
             return None
-        stored["identity"] = identity
+        stored.identity = identity
         return actor
 
     def governed_by(self, actor: Actor) -> str | AllTenants | None:
@@ -104,11 +108,7 @@ class Identities:
         authorize = self._callback.get("governance_authorize")
         if authorize is None or actor.anonymous:
             return None
-        try:
-            answer = plain_answer(authorize, actor)
-        except Exception:
-            log.exception("governance_authorize failed, so it refuses.")
-            return None
+        answer = fail_closed("governance_authorize", authorize, actor)
         if answer is ALL_TENANTS:
             return ALL_TENANTS
         return actor.scope["tenant"] if answer else None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from flask import Flask
 from flask_login import current_user
 
+from flask_agora.compat import unproxied
 from flask_agora.host.declarations import Declarations
 from flask_agora.host.identity.users import find_user, is_active, load_user, login_of, user_loader
 from flask_agora.values.actors import Actor
@@ -46,7 +47,7 @@ class Loaders:
                 return Loaded(Actor(identity[0], tenant=[*identity, None][1]), identity, None)
             user = load_user(self._app, identity[0])
         elif hasattr(self._app, "login_manager") and current_user.is_authenticated:
-            user = current_user._get_current_object()
+            user = unproxied(current_user)
             identity = [_storable(user.get_id())]
             if identity[0] is None:
                 return None

@@ -1,16 +1,12 @@
 """Which owner a user's rows are stored under, whatever their login is today."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flask import Flask
 
 from flask_agora.host.identity.users import find_user, key_of, load_user, login_of
-
-if TYPE_CHECKING:
-    from flask_agora.store.logins import Logins
+from flask_agora.store.logins import Logins
 
 
 class Owners:

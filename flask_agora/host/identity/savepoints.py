@@ -8,6 +8,8 @@ import sqlalchemy as sa
 from flask import Flask
 from sqlalchemy.orm import scoped_session
 
+from flask_agora.compat import connections_in
+
 
 @contextmanager
 def protected_session(app: Flask) -> Iterator[None]:
@@ -24,7 +26,7 @@ def protected_session(app: Flask) -> Iterator[None]:
             savepoints.append(connection.begin_nested())
 
     if transaction := session.get_transaction():
-        for connection in {each[0] for each in transaction._connections.values()}:
+        for connection in connections_in(transaction):
             protect(session, transaction, connection)
     sa.event.listen(session, "after_begin", protect)
     failed = True

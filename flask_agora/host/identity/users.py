@@ -1,7 +1,7 @@
 """The host's own user objects. A *login* is what a user's ``get_id()`` returns."""
 
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 from flask import Flask
@@ -9,17 +9,10 @@ from sqlalchemy.exc import DataError, DBAPIError, NoResultFound, StatementError
 from werkzeug.exceptions import NotFound
 
 from flask_agora.host.identity.savepoints import protected_session
+from flask_agora.store.logins import UserKey
 
 # How loaders say that an id is none of theirs: `int(id)`, `USERS[id]`, `get_or_404(id)`, `.one()`.
 _UNKNOWN_ID = (ValueError, LookupError, NotFound, NoResultFound, DataError)
-
-
-class UserKey(NamedTuple):
-    """What names a user whatever their login is."""
-
-    model: str
-    """The table, or the class of a user who is in none."""
-    id: str
 
 
 def user_loader(app: Flask) -> Any:

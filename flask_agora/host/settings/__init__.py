@@ -8,6 +8,8 @@ from flask_agora.host.settings.budgets import BudgetSettings
 from flask_agora.host.settings.core import CoreSettings
 from flask_agora.host.settings.engine import EngineSettings
 
+PREFIX = "AGORA_"
+
 S = TypeVar("S", bound=Section)
 
 

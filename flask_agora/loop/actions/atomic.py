@@ -6,13 +6,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from flask_agora.governance.gate import Gate
 from flask_agora.host import writes
 from flask_agora.host.writes import Changes, Guard
 from flask_agora.loop.actions import receipts
 from flask_agora.loop.actions.receipts import Bind
-from flask_agora.loop.invoke import Invocation, Outcome, action_success, bounded
-from flask_agora.runs.active import ActiveCall
-from flask_agora.store import rows
+from flask_agora.loop.invoke import Invocation, action_success
+from flask_agora.runs.active_call import ActiveCall
+from flask_agora.runs.outcomes import Outcome, bounded
 from flask_agora.store.database import is_outage
 from flask_agora.values.errors import ToolError
 from flask_agora.values.records import Approval
@@ -27,9 +28,9 @@ class AtomicInvocation(Invocation):
     """``may_commit`` is asked once, just before the commit."""
 
     def __init__(
-        self, call: ActiveCall, approval: Approval, may_commit: Callable[[], bool]
+        self, call: ActiveCall, gate: Gate, approval: Approval, may_commit: Callable[[], bool]
     ) -> None:
-        super().__init__(call)
+        super().__init__(call, gate)
         self._approval, self._may_commit = approval, may_commit
         self._committing = False
 
@@ -41,7 +42,7 @@ class AtomicInvocation(Invocation):
                 outcome = action_success(self.call, value)
                 session.commit()
             connection = transaction.written()
-            if not (self._is_current() and self._may_commit()):
+            if not self._may_commit():
                 raise ToolError("It was given up before it finished, and changed nothing.")
             self._committing = True
             result = {"text": bounded(outcome.text), "is_json": outcome.value is not None}
@@ -54,12 +55,6 @@ class AtomicInvocation(Invocation):
 
     def is_worth_retrying(self, error: Exception) -> bool:
         return not self._committing and super().is_worth_retrying(error)
-
-    def _is_current(self) -> bool:
-        """Recovery cannot close an attempt in a table of receipts that did not yet exist."""
-        with self.call.run.runtime.store.read() as connection:
-            call = rows.calls.get(connection, self._approval.id)
-        return call is not None and call.state.get("revoked", 0) < self._approval.attempts
 
 
 class SessionTransaction(Guard, ExitStack):

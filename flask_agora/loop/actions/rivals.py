@@ -5,32 +5,27 @@ what they act on. A call is checked only while no rival executes, and is claimed
 claimed since.
 """
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
+from flask_agora.host.declarations import Declarations
 from flask_agora.runs.transaction import Transaction
 from flask_agora.store import rows
 from flask_agora.store.counters import bucket
-from flask_agora.store.database import insert_missing
+from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.tables.core import counters
 from flask_agora.values.records import Approval
-
-if TYPE_CHECKING:
-    from flask_agora.runtime import Runtime
 
 Claims = dict[str, int]
 """How many claims some counters have seen."""
 
 
-def _is_checked(runtime: Runtime, approval: Approval) -> bool:
-    tool = runtime.declarations.tools.get(approval.tool)
+def _is_checked(declarations: Declarations, approval: Approval) -> bool:
+    tool = declarations.tools.get(approval.tool)
     if tool is None or tool.kind != "action":
         return False
-    has_policy = callable(tool.approver) or "approval_policy" in runtime.declarations.callback
+    has_policy = callable(tool.approver) or "approval_policy" in declarations.callback
     return bool(tool.check or tool.preview or has_policy)
 
 
@@ -39,16 +34,16 @@ def _keys(approval: Approval) -> set[str]:
     return {ascii(["owner", approval.owner]), *first}
 
 
-def claims_so_far(runtime: Runtime, approval: Approval) -> Claims | None:
+def claims_so_far(store: Store, declarations: Declarations, approval: Approval) -> Claims | None:
     """``None`` while a rival executes."""
-    if not _is_checked(runtime, approval):
+    if not _is_checked(declarations, approval):
         return {}
     keys, column = _keys(approval), rows.approvals.c
     names = sorted({bucket("claims", approval.tenant, approval.tool, key) for key in keys})
     counts = sa.select(counters.c.name, counters.c.value).where(counters.c.name.in_(names))
     same_action = column.tenant == approval.tenant, column.tool == approval.tool
-    executing = column.status == "executing", column.due_at > time.time()
-    with runtime.store.read() as connection:
+    executing = column.status == "executing", column.lease_until > time.time()
+    with store.read() as connection:
         # In this order: a claim that the second read misses has raised a counter since the first.
         stored = {row.name: row.value for row in connection.execute(counts)}
         others = rows.approvals.where(connection, *same_action, *executing)

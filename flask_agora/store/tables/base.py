@@ -15,6 +15,8 @@ from flask_agora.values.actors import MAX_ID_LENGTH
 metadata = sa.MetaData()
 UNDECLARED: set[str] = set()
 """The names of our tables that only a migration describes."""
+NOT_EXPORTED = {"exported": False}
+"""The ``info`` of a table that only copies or indexes what others hold."""
 
 Timestamp = sa.Double
 """Seconds since the epoch."""

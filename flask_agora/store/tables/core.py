@@ -3,6 +3,7 @@
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer
 
 from flask_agora.store.tables.base import (
+    NOT_EXPORTED,
     Id,
     JsonText,
     LongText,
@@ -114,7 +115,22 @@ calls = table(
     Column("ended_at", Timestamp),
     uncounted_column(),
     Index("agora_calls_run", "run_id", "step"),
-    sparse_index("agora_calls_wake", "wake_at"),
+)
+
+# Work that is owed after a commit, or at a later time. See `flask_agora.runs.outbox`.
+outbox = table(
+    "outbox",
+    Column("id", Id, primary_key=True),
+    required("job", Id),
+    required("subject", Id),
+    required("place", Id),
+    required("tenant", Name),
+    Column("thread_id", Id),
+    required("created_at", Timestamp),
+    required("due_at", Timestamp),
+    Index("agora_outbox_due", "due_at"),
+    Index("agora_outbox_thread", "thread_id"),
+    info=NOT_EXPORTED,
 )
 
 events = table(
@@ -124,6 +140,7 @@ events = table(
     required("body", LongText),
     required("created_at", Timestamp),
     Index("agora_events_thread", "thread_id", "id"),
+    info=NOT_EXPORTED,
 )
 
 counters = table(

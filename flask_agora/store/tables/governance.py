@@ -1,4 +1,4 @@
-"""Approvals, receipts, pause switches and the audit log."""
+"""Approvals, decisions, receipts, pause switches and the audit log."""
 
 from sqlalchemy import Boolean, Column, Index, Integer
 
@@ -35,14 +35,31 @@ approvals = table(
     Column("reason", LongText),
     Column("result", JsonText),
     required("attempts", Integer),
-    Column("due_at", Timestamp),
     Column("settled_at", Timestamp),
     Column("revision", Integer, nullable=False, server_default="1"),
     Column("given", JsonText),
+    Column("call_row_id", Id),
+    Column("lease_until", Timestamp),
     Index("agora_approvals_inbox", "tenant", "status", "id"),
+    Index("agora_approvals_by_status", "status", "id"),
+    Index("agora_approvals_by_tenant_owner_status", "tenant", "owner", "status", "id"),
     Index("agora_approvals_run", "run_id"),
     Index("agora_approvals_thread", "thread_id"),
-    sparse_index("agora_approvals_due", "due_at"),
+    sparse_index("agora_approvals_lease", "lease_until"),
+)
+
+decisions = table(
+    "decisions",
+    *record_columns(),
+    required("approval_id", Id),
+    required("thread_id", Id),
+    required("revision", Integer),
+    required("verdict", Id),
+    required("via", Name),
+    Column("reason", LongText),
+    Column("send_key", Id),
+    Index("agora_decisions_thread", "thread_id", "approval_id"),
+    Index("agora_decisions_owner", "tenant", "owner"),
 )
 
 # Whether an attempt at an atomic action committed. The rows are in the database that the action
@@ -77,15 +94,11 @@ audit = table(
     # NULL is the whole deployment.
     Column("of_tenant", Name),
     required("event", Name),
-    # The event and the tool in one, which lets two indexes serve any filter on either.
-    required("topic", Name),
     required("subject", Name),
     Column("tool", Name),
     required("facts", JsonText),
     required("created_at", Timestamp),
     Index("agora_audit_tenant", "of_tenant", "id"),
-    Index("agora_audit_topic", "topic", "id"),
-    Index("agora_audit_tenant_topic", "of_tenant", "topic", "id"),
     Index("agora_audit_subject", "subject"),
 )
 
@@ -96,8 +109,5 @@ audit_parts = table(
     Column("part", Id, primary_key=True),
     *scope_columns(),
     Column("value", JsonText),
-    # An actor's part repeats these of its entry, for the sake of the indexes.
-    Column("of_tenant", Name),
-    Column("topic", Name),
     Index("agora_audit_parts_owner", "tenant", "owner"),
 )

@@ -7,7 +7,6 @@ from flask import Response, request
 from markupsafe import Markup
 from pydantic import ConfigDict, Field
 
-from flask_agora.governance.approvals import decisions, revisions
 from flask_agora.messages import Json, clean_all
 from flask_agora.routing.bodies import Body
 from flask_agora.routing.htmx import wants_fragment
@@ -45,7 +44,7 @@ def card_view(caller: Caller, approval: Approval) -> Json:
     return approval_view(approval) | {
         "version": card_version(approval),
         "mine": approval.scope == caller.actor.scope,
-        "decidable": pending and decisions.may_decide(caller.runtime, caller.actor, approval),
+        "decidable": pending and caller.runtime.deciders.may_decide(caller.actor, approval),
         "settled": approval.status not in UNSETTLED,
     }
 
@@ -57,7 +56,7 @@ def card_version(approval: Approval) -> str:
 
 def current_card(caller: Caller, approval: Approval) -> Json:
     """For a card that is about to appear, with its preview worked out again."""
-    return card_view(caller, revisions.current(caller.runtime, approval))
+    return card_view(caller, caller.runtime.revisions.current(approval))
 
 
 def render_card(caller: Caller, approval: Approval, **options: Any) -> Markup:
@@ -78,21 +77,21 @@ def reject_card(caller: Caller, id: str, body: CardForm) -> Response:
 
 def _decide(caller: Caller, id: str, form: CardForm, *, approve: bool) -> Response:
     runtime, actor = caller.runtime, caller.actor
-    seen = decisions.visible(runtime, actor, id)
+    seen = runtime.deciders.visible(actor, id)
     try:
         decision: Json = {"reason": form.reason}
         if approve:
             decision = {"remember": form.remember, "revision": form.revision}
             decision["arguments"] = _edited(seen, form)
-        decisions.decide(runtime, actor, id, approve=approve, via="page", **decision)
+        runtime.decisions.decide(actor, id, approve=approve, via="page", **decision)
     except Refusal as refusal:
         if refusal.status not in (409, 410):
             raise
         # The card on the screen is out of date, so the refusal brings the current one.
         problem = _CHANGED if refusal.code == "changed" else refusal.message
-        card = render_card(caller, decisions.visible(runtime, actor, id), problem=problem)
+        card = render_card(caller, runtime.deciders.visible(actor, id), problem=problem)
         return html_response(card, refusal.status)
-    return html_response(render_card(caller, decisions.visible(runtime, actor, id)))
+    return html_response(render_card(caller, runtime.deciders.visible(actor, id)))
 
 
 def _edited(approval: Approval, form: CardForm) -> Json | None:
@@ -118,7 +117,7 @@ def _parsed(text: str, was: Any) -> Any:
 
 
 def _decidable(caller: Caller) -> list[Approval]:
-    return decisions.pending_for(caller.runtime, caller.actor, "", INBOX_SIZE + 1, asked=False)
+    return caller.runtime.deciders.pending_for(caller.actor, "", INBOX_SIZE + 1, asked=False)
 
 
 @routes.get("/inbox", page=True, refuse=refusal_page)
@@ -139,7 +138,7 @@ def _inbox_changes(caller: Caller) -> Response:
     changed, gone = [], []
     for id, version in shown.items():
         try:
-            approval = pending.get(id) or decisions.visible(caller.runtime, caller.actor, id)
+            approval = pending.get(id) or caller.runtime.deciders.visible(caller.actor, id)
         except Refusal:
             gone.append(id)
             continue

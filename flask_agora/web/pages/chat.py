@@ -3,16 +3,14 @@
 from flask import Response, url_for
 from pydantic import Field
 
-from flask_agora.budgets import quota
-from flask_agora.governance.approvals import revisions
+from flask_agora.features.genui.plugin import GenerativeUi
 from flask_agora.host.agents import Agent
-from flask_agora.loop import sending, threads
+from flask_agora.host.choosing import choose_agent
 from flask_agora.messages import Json
 from flask_agora.routing.bodies import Body
 from flask_agora.routing.rendering import html_response, page, refusal_page, render_macro
 from flask_agora.routing.responses import streamed
 from flask_agora.routing.routes import Caller, Routes
-from flask_agora.runs.follow import ThreadFollower
 from flask_agora.values.errors import Refusal
 from flask_agora.values.records import Thread
 from flask_agora.web.chat import Send, submit
@@ -50,14 +48,16 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
     """The chat page."""
     runtime, actor = caller.runtime, caller.actor
     id = query.thread
-    if query.resume and threads.find(runtime, actor, query.resume):
+    if query.resume and runtime.threads.find(actor, query.resume):
         id = query.resume
     transcript = Transcript.read(caller, id, query.messages) if id else None
     if transcript:
-        transcript.approvals = [revisions.current(runtime, each) for each in transcript.approvals]
+        transcript.approvals = [runtime.revisions.current(each) for each in transcript.approvals]
     thread = transcript.thread if transcript else None
     agent = (
-        _agent_of(caller, thread) if thread else sending.choose_agent(runtime, actor, query.agent)
+        _agent_of(caller, thread)
+        if thread
+        else choose_agent(runtime.declarations, actor, query.agent)
     )
     items = [*transcript.history(), *transcript.ending()] if transcript else []
     around = _surroundings(caller, transcript, query.messages)
@@ -68,7 +68,7 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
         agent=agent,
         new_chat=url_for(".chat_page", agent=query.agent or _unless_default(caller, agent.name)),
         models=runtime.catalog.offered(actor, agent),
-        has_components="genui" in runtime.features,
+        has_components=runtime.plugin(GenerativeUi) is not None,
         size=query.messages,
         items=items,
         around={item.id: item for item in around},
@@ -79,9 +79,9 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
 def _agent_of(caller: Caller, thread: Thread) -> Agent:
     """A thread can be read, and goes on with the default agent, after its own has gone."""
     try:
-        return sending.choose_agent(caller.runtime, caller.actor, thread.agent)
+        return choose_agent(caller.runtime.declarations, caller.actor, thread.agent)
     except Refusal:
-        return sending.choose_agent(caller.runtime, caller.actor, None)
+        return choose_agent(caller.runtime.declarations, caller.actor, None)
 
 
 def _unless_default(caller: Caller, agent: str) -> str | None:
@@ -103,12 +103,12 @@ def _surroundings(caller: Caller, transcript: Transcript | None, size: int) -> l
 
 
 def _quota_warning(caller: Caller) -> Json | None:
-    warning: Json | None = quota.report(caller.runtime, caller.actor)["warning"]
+    warning: Json | None = caller.runtime.quotas.report(caller.actor)["warning"]
     return warning and {key: warning[key] for key in ("message", "resetsAt")}
 
 
 def _thread_list(caller: Caller, before: tuple[float, str] | None = None) -> Json:
-    found = threads.listing(caller.runtime, caller.actor, before, THREADS_LISTED + 1)
+    found = caller.runtime.threads.listing(caller.actor, before, THREADS_LISTED + 1)
     last: Thread | None = found[-2] if len(found) > THREADS_LISTED else None
     return {
         "threads": [(thread.id, thread.title) for thread in found[:THREADS_LISTED]],
@@ -126,9 +126,9 @@ def older_threads(caller: Caller, query: OlderThreads) -> Response:
 @routes.get("/ui/threads/<id>/live", query=LiveQuery)
 def live_page(caller: Caller, id: str, query: LiveQuery) -> Response:
     """Stream the changes to a thread's page, as HTML."""
-    thread, size = threads.owned(caller.runtime, caller.actor, id), query.messages
+    thread, size = caller.runtime.threads.owned(caller.actor, id), query.messages
     live = LivePage(caller, thread.id, size, lambda read: _surroundings(caller, read, size))
-    follower = ThreadFollower(caller.runtime, thread.id)
+    follower = caller.runtime.followers.of_thread(thread.id)
     return streamed(follower, live.frames(follower, query.revision))
 
 
@@ -138,12 +138,12 @@ def send_from_page(caller: Caller, body: Send) -> Json:
     runtime, actor = caller.runtime, caller.actor
     # The pickers are the thread's pins: an empty one unpins, and the model stays picked.
     if body.thread_id and not body.persona:
-        _pin(caller, threads.owned(runtime, actor, body.thread_id), persona=None)
+        _pin(caller, runtime.threads.owned(actor, body.thread_id), persona=None)
     sent = submit(caller, body)
     sent.follower.close()
     id = sent.run.root_thread_id
     if body.model:
-        _pin(caller, threads.owned(runtime, actor, id), model=body.model)
+        _pin(caller, runtime.threads.owned(actor, id), model=body.model)
     return {
         "threadId": id,
         "queued": sent.queued,
@@ -154,4 +154,4 @@ def send_from_page(caller: Caller, body: Send) -> Json:
 
 def _pin(caller: Caller, thread: Thread, **pins: str | None) -> None:
     if any(getattr(thread, name) != value for name, value in pins.items()):
-        threads.update(caller.runtime, thread, **pins)
+        caller.runtime.threads.update(thread, **pins)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from markupsafe import Markup
 
-from flask_agora.loop import threads
+from flask_agora.features.delegation.state import Children
+from flask_agora.features.questions.forms import Forms, Questions
 from flask_agora.messages import Json, Message, Part
 from flask_agora.routing.rendering import render_macro
 from flask_agora.routing.routes import Caller
@@ -53,7 +54,7 @@ class Transcript:
     @classmethod
     def read(cls, caller: Caller, thread_id: str, size: int) -> "Transcript":
         """The last ``size`` messages, so that a long thread costs no more than a short one."""
-        thread = threads.owned(caller.runtime, caller.actor, thread_id)
+        thread = caller.runtime.threads.owned(caller.actor, thread_id)
         skipped = max(thread.last_seq - size, 0)
         with caller.runtime.store.read() as connection:
             # First, so that a run is never shown as over without its last message.
@@ -100,18 +101,16 @@ class Transcript:
     def ending(self) -> Iterator[Item]:
         """What follows the messages, stored or still streaming."""
         runtime, thread, run = self.caller.runtime, self.thread, self.run
-        has_children = "children" in thread.state
-        if "questions" in runtime.features and (has_children or (run and not run.ended)):
-            from flask_agora.features.questions import forms
-
-            for form in forms.pending(runtime, thread.id):
+        has_children = Children(thread).started is not None
+        if runtime.plugin(Questions) and (has_children or (run and not run.ended)):
+            for form in runtime.parts.get(Forms).pending(thread.id):
                 yield Item(f"f-{form['id']}", "question", {"form": form})
         for child in self._detached() if has_children else ():
             yield Item(f"s-{child.id}", "detached", {"name": child.agent, "run_id": child.id})
         if run and run.status in ("running", "failed", "cancelled"):
             values = {"thread_id": thread.id, "status": run.status, "error": run.error_message}
             yield Item("run", "run_state", values)
-        for queued in threads.queue(runtime, thread):
+        for queued in runtime.threads.queue(thread):
             values = {"thread_id": thread.id, "run_id": queued["runId"], "text": queued["message"]}
             yield Item(f"q-{queued['runId']}", "queued", values)
 

@@ -9,15 +9,15 @@ from flask import Response
 from pydantic import Field
 
 from flask_agora.features.questions import forms
-from flask_agora.governance.approvals import decisions, revisions
-from flask_agora.loop import threads
+from flask_agora.features.questions.forms import Forms
 from flask_agora.messages import Json, encode
 from flask_agora.routing.answers import Answer
 from flask_agora.routing.bodies import Body, validated
 from flask_agora.routing.responses import streamed
 from flask_agora.routing.routes import Caller, Routes
+from flask_agora.runs import waits
 from flask_agora.runs.follow import RunFollower
-from flask_agora.runs.views import approval_view, interrupts, message_views
+from flask_agora.runs.views import approval_view, message_views
 from flask_agora.store import rows
 from flask_agora.values.errors import Refusal
 from flask_agora.values.records import Thread
@@ -58,7 +58,7 @@ def a2ui(caller: Caller, body: Input) -> Response:
         body.message = f"{body.message}\n[Action {body.action.name}: {context}]".lstrip()
     thread = None
     if body.thread_id:
-        thread = threads.find(caller.runtime, caller.actor, body.thread_id, made_up=True)
+        thread = caller.runtime.threads.find(caller.actor, body.thread_id, made_up=True)
     before = _Before(caller, thread)
     sent = submit(caller, body, made_up_id=True)
     return before.stream(sent.follower, body.thread_id or sent.run.thread_id, sent.run.id)
@@ -67,9 +67,9 @@ def a2ui(caller: Caller, body: Input) -> Response:
 @routes.get("/a2ui/threads/<id>", answers={200: _MESSAGES})
 def a2ui_thread(caller: Caller, id: str) -> Response:
     """All the surfaces of a thread, for a client that starts empty."""
-    thread = threads.owned(caller.runtime, caller.actor, id)
+    thread = caller.runtime.threads.owned(caller.actor, id)
     projection = Projection(caller.runtime)
-    messages = threads.detail(caller.runtime, thread)["messages"]
+    messages = caller.runtime.threads.detail(thread)["messages"]
     lines = [line for message in messages for line in projection.message(message)]
     for card in _open_cards(caller, thread, refresh=True).values():
         lines += projection.form(card) if "questions" in card else projection.approval(card)
@@ -80,12 +80,12 @@ def _press(caller: Caller, name: str, pressed: Pressed) -> Response:
     card: Any  # An approval or a form.
     id, runtime = pressed.interrupt_id, caller.runtime
     if name in ("agora.approve", "agora.reject"):
-        card = approval_view(decisions.visible(runtime, caller.actor, id))
+        card = approval_view(runtime.deciders.visible(caller.actor, id))
     elif name in ("agora.answer", "agora.skip"):
-        card = forms.view(forms.find(runtime, caller.actor, id))
+        card = forms.view(runtime.parts.get(Forms).find(caller.actor, id))
     else:
         raise Refusal(400, "invalid_action", "There is no such action.")
-    thread = threads.find(runtime, caller.actor, card["threadId"])
+    thread = runtime.threads.find(caller.actor, card["threadId"])
     before = _Before(caller, thread)
     if "questions" in card:
         answers = surfaces.answers_of(card, pressed.answers) if name == "agora.answer" else None
@@ -142,10 +142,14 @@ def _open_cards(caller: Caller, thread: Thread | None, *, refresh: bool = False)
         pending = rows.approvals.where(
             connection, column.thread_id == thread.id, column.status == "pending"
         )
-        waits = list(interrupts(connection, thread.active_run_id)) if thread.active_run_id else []
-    cards = {wait["id"]: wait["metadata"] for wait in waits}
+        interrupts = (
+            [each for _, each in waits.on_people(connection, thread.active_run_id)]
+            if thread.active_run_id
+            else []
+        )
+    cards = {wait["id"]: wait["metadata"] for wait in interrupts}
     if refresh:
-        pending = [revisions.current(caller.runtime, approval) for approval in pending]
+        pending = [caller.runtime.revisions.current(approval) for approval in pending]
     return cards | {approval.id: dict(approval_view(approval)) for approval in pending}
 
 

@@ -10,6 +10,7 @@ from flask_agora.values.events import Event
 from flask_agora.values.shapes import MessageView
 from flask_agora.web.protocols import surfaces
 from flask_agora.web.protocols.surfaces import operation
+from flask_agora.web.settings import ProtocolSettings
 
 _BOUND_TEXT = {"component": "Text", "text": {"path": "/text"}}
 
@@ -93,7 +94,9 @@ class Projection:
         return self._create(f"{kind}-{new_id()}", surfaces.card(surfaces.text(text)))
 
     def _create(self, id: str, root: Json, data: Json | None = None) -> list[Json]:
-        return surfaces.create(id, self._runtime.settings.a2ui_catalog, root, data)
+        return surfaces.create(
+            id, self._runtime.settings.section(ProtocolSettings).a2ui_catalog, root, data
+        )
 
     def _write(self, id: str, delta: str) -> Iterator[Json]:
         if id not in self._texts:

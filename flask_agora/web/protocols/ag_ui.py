@@ -12,7 +12,6 @@ from typing import Any, Literal
 from flask import Response
 from pydantic import Field
 
-from flask_agora.loop import threads
 from flask_agora.messages import Json, Message, new_id
 from flask_agora.routing import sse
 from flask_agora.routing.answers import EVENTS
@@ -20,6 +19,7 @@ from flask_agora.routing.bodies import Body, validated
 from flask_agora.routing.responses import streamed
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.follow import RunFollower
+from flask_agora.runs.state import SendInput
 from flask_agora.store import rows
 from flask_agora.values import events
 from flask_agora.values.errors import Refusal
@@ -61,7 +61,7 @@ class RunInput(Body):
 @routes.post("/ag-ui", body=RunInput, answers={200: EVENTS})
 def ag_ui(caller: Caller, body: RunInput) -> Response:
     """Run a turn, resume one or catch up with a thread, as an AG-UI 1.0 agent."""
-    thread = threads.find(caller.runtime, caller.actor, body.thread_id, made_up=True)
+    thread = caller.runtime.threads.find(caller.actor, body.thread_id, made_up=True)
     turn = resuming.last_turn(caller, thread)
     view = ClientView(caller.runtime, body.thread_id, _ignored(body))
     message = body.messages[-1] if body.messages and body.messages[-1].role == "user" else None
@@ -132,8 +132,8 @@ def _was_sent_as(caller: Caller, stored: Message, text: str) -> bool:
         return True
     with caller.runtime.store.read() as connection:
         run = rows.runs.get(connection, stored.run_id or "")
-    digest = threads.text_digest(caller.runtime, caller.actor, text)
-    return run is not None and run.input.get("digest") == digest
+    digest = caller.runtime.threads.text_digest(caller.actor, text)
+    return run is not None and SendInput(run).digest == digest
 
 
 def _has_missed(body: RunInput, turn: list[Message]) -> bool:
@@ -157,7 +157,7 @@ def _resume(caller: Caller, entry: Resume) -> bool:
 
 def _submit(caller: Caller, body: RunInput, message: ClientMessage, send: Send) -> RunFollower:
     # The same request, sent again after a broken connection, attaches to the same run.
-    digest = threads.text_digest(caller.runtime, caller.actor, send.message)
+    digest = caller.runtime.threads.text_digest(caller.actor, send.message)
     key = json.dumps([VIA, body.thread_id, body.run_id, message.id, digest])
     return submit(caller, send, key, message.id, made_up_id=True).follower
 

@@ -11,6 +11,7 @@ from flask_agora.values import events
 from flask_agora.values.events import Event
 from flask_agora.values.shapes import MessageView
 from flask_agora.web.protocols import surfaces
+from flask_agora.web.settings import ProtocolSettings
 
 PROTOCOL_VERSION = "1.0"
 
@@ -81,7 +82,9 @@ class ClientView:
     def _activities(self, carrier: Mapping[str, Any]) -> Iterator[tuple[str, Json]]:
         for view in carrier.get("metadata", {}).get("ui", ()):
             root = surfaces.of_view(self._runtime, view)
-            operations = surfaces.create(view["id"], self._runtime.settings.a2ui_catalog, root)
+            operations = surfaces.create(
+                view["id"], self._runtime.settings.section(ProtocolSettings).a2ui_catalog, root
+            )
             yield view["id"], {"activityType": _SURFACE, "content": {"a2ui_operations": operations}}
 
 

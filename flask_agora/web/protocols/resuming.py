@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from pydantic import AliasChoices, ConfigDict, Field, StrictBool, StrictInt
 
 from flask_agora.features.questions import forms
-from flask_agora.governance.approvals import decisions
+from flask_agora.features.questions.forms import Forms
 from flask_agora.host.writes import release_connection
 from flask_agora.messages import Json, Message
 from flask_agora.routing.bodies import Body
@@ -35,27 +35,27 @@ class Verdict(Body):
 def is_question(caller: Caller, id: str) -> bool:
     with caller.runtime.store.read() as connection:
         call = rows.calls.get_owned(connection, id, caller.actor.scope)
-    return call is not None and "form" in call.state
+    return forms.is_form(call)
 
 
 def answer(caller: Caller, id: str, answers: Json | None) -> bool:
     """Answer a form, or with ``None`` skip it. Return whether it was still open."""
-    status = forms.view(forms.find(caller.runtime, caller.actor, id))["status"]
+    status = forms.view(caller.runtime.parts.get(Forms).find(caller.actor, id))["status"]
     if status != "pending" and (answers is None or status == "answered"):
         return False
-    forms.answer(caller.runtime, caller.actor, id, answers)
+    caller.runtime.parts.get(Forms).answer(caller.actor, id, answers)
     return True
 
 
 def decide(caller: Caller, id: str, verdict: Verdict, via: str) -> bool:
     """Return false if this actor has just so decided already: a client may send a resume again."""
-    if _repeats(caller, decisions.visible(caller.runtime, caller.actor, id), verdict):
+    if _repeats(caller, caller.runtime.deciders.visible(caller.actor, id), verdict):
         return False
     if verdict.approved:
         details: Json = verdict.model_dump(include={"arguments", "remember", "revision"})
     else:
         details = {"reason": verdict.reason}
-    decisions.decide(caller.runtime, caller.actor, id, approve=verdict.approved, via=via, **details)
+    caller.runtime.decisions.decide(caller.actor, id, approve=verdict.approved, via=via, **details)
     return True
 
 
@@ -85,7 +85,7 @@ def follow(caller: Caller, thread: Thread, *, snapshot: bool) -> RunFollower:
     """Follow the run that the thread had, from its latest start or else from a snapshot."""
     run = _run_of(caller, thread)
     release_connection(caller.runtime.app)
-    return RunFollower(caller.runtime, run).attach(NO_CURSOR if snapshot else None)
+    return caller.runtime.followers.of_run(run).attach(NO_CURSOR if snapshot else None)
 
 
 def _run_of(caller: Caller, thread: Thread) -> Run:

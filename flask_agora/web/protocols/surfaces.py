@@ -5,6 +5,7 @@ import json
 import re
 from typing import Any
 
+from flask_agora.features.genui.plugin import GenerativeUi
 from flask_agora.host.tools import REQUESTER
 from flask_agora.messages import Json
 from flask_agora.runtime import Runtime
@@ -71,7 +72,7 @@ def _button(label: str, name: str, context: Json, variant: str = "default") -> J
 
 
 def of_view(runtime: Runtime, view: Json) -> Json:
-    if view["tree"] and (genui := runtime.features.get("genui")):
+    if view["tree"] and (genui := runtime.plugin(GenerativeUi)):
         from flask_agora.web.protocols.component_surfaces import translate
 
         # Its components may have changed since it was stored.

@@ -7,6 +7,8 @@ import time
 import pytest
 
 from flask_agora import Refusal
+from flask_agora.features.attachments.plugin import Attachments
+from flask_agora.values.actors import DataSubject
 from tests.features.attachments.sending import sent, upload
 from tests.features.sample_files import image, pdf
 
@@ -25,10 +27,10 @@ def test_a_file_comes_back_as_it_was_uploaded_on_every_database(make_host, datab
     assert [block["type"] for block in sent(model)] == ["image", "text"]
     fork = first.user().post(f"/threads/{thread_id}/fork").json["id"]
 
-    attachments = first.runtime.features["attachments"]
-    attachments.erase({"tenant": "a", "owner": "7"}, [thread_id])
+    attachments = first.runtime.parts.get(Attachments)
+    attachments.erase(DataSubject("a", "7"), [thread_id])
     assert first.user().get("/attachments").json["items"] == [added | {"sent": True}]
-    attachments.erase({"tenant": "a", "owner": "7"}, [thread_id, fork])
+    attachments.erase(DataSubject("a", "7"), [thread_id, fork])
     assert first.rows("attachments") == first.rows("blobs") == first.rows("attachment_uses") == []
 
 
@@ -158,10 +160,10 @@ def test_a_deletion_that_the_hosts_store_fails_is_finished_by_the_sweep(make_hos
 def test_erasure_takes_one_users_files_or_a_whole_tenants(host):
     for name in ("customer", "neighbour", "customer-b"):
         upload(host.user(name), f"{name}.pdf", pdf("Hi"))
-    erase = host.runtime.features["attachments"].erase
-    erase({"tenant": "a", "owner": "7"}, None)
+    erase = host.runtime.parts.get(Attachments).erase
+    erase(DataSubject("a", "7"), None)
     assert {row["name"] for row in host.rows("attachments")} == {"neighbour.pdf", "customer-b.pdf"}
-    erase({"tenant": "a", "owner": None}, None)
+    erase(DataSubject("a", None), None)
     assert [row["name"] for row in host.rows("attachments")] == ["customer-b.pdf"]
     assert len(host.rows("blobs")) == 1
 
@@ -169,7 +171,7 @@ def test_erasure_takes_one_users_files_or_a_whole_tenants(host):
 def test_an_export_holds_the_users_own_files(host):
     mine = upload(host.user(), "a.txt", b"Mine")
     upload(host.user("neighbour"), "b.txt", b"Theirs")
-    [(_, rows)] = host.runtime.features["attachments"].export({"tenant": "a", "owner": "7"})
+    [(_, rows)] = host.runtime.parts.get(Attachments).export(DataSubject("a", "7"))
     assert list(rows) == [{"id": mine["mediaId"], "base64": "TWluZQ=="}]
 
 

@@ -191,7 +191,7 @@ def test_a_lost_job_is_sent_again(make_host, model, monkeypatch):
     host = make_host(AGORA_COMPACTION=SMALL, AGORA_LEASE_SECONDS=0.5)
     script(model)
     with monkeypatch.context() as patch:
-        patch.setattr(host.runtime.jobs, "enqueue", lambda *arguments: None)
+        patch.setattr(host.runtime.jobs, "start_entry", lambda *arguments: None)
         talk(host.user(), range(5))
     assert not summarized(model)
     wait_until(lambda: [host.sweep()] and host.rows("threads")[0]["history_from"])

@@ -25,7 +25,7 @@ from tests.support.processes import free_port
 CUSTOMER = USERS["customer"]
 PERSONAL = {
     *("threads", "messages", "runs", "calls", "approvals", "audit_parts", "ledger", "budgets"),
-    *("spenders", "summaries", "memories", "redactions", "attachments"),
+    *("spenders", "decisions", "summaries", "memories", "redactions", "attachments"),
 }
 
 
@@ -163,7 +163,7 @@ def test_an_erased_decider_leaves_the_decision_without_their_id(
         model.script([call("refund", number=7, amount=40), "Asked."])
         ids[customer] = host.user(customer).chat()["approvals"][0]["id"]
         host.user(finance).approve(ids[customer])
-    assert host.agora.erase(actor=decider).anonymized == {"approvals": 1}
+    assert host.agora.erase(actor=decider).anonymized == {"approvals": 1, "decisions": 1}
     seen = [host.user(name).get(f"/approvals/{id}").json["decidedBy"] for name, id in ids.items()]
     assert seen == ["(erased)", decider.id]
     host.agora.erase(actor=host.actors["twin"])

@@ -92,7 +92,7 @@ def places_with(marker, host, folder):
             rows = connection.exec_driver_sql(f"SELECT * FROM {table}").all()
             if marker in repr([tuple(row) for row in rows]):
                 found.add(table.removeprefix("agora_"))
-    redis = host.runtime.redis
+    redis = host.runtime.jobs.redis
     for key in redis.scan_iter() if redis else ():
         value = redis.xrange(key) if redis.type(key) == b"stream" else redis.dump(key)
         if marker in repr((key, value)):

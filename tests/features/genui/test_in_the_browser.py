@@ -8,11 +8,11 @@ import pytest
 from playwright.sync_api import expect
 
 from flask_agora.features.genui.routes import _HEADERS
-from tests.pages.browsing import PHONE, Site, assert_accessible, say
-from tests.protocols.trees import EVERYTHING, ORDERS, node
+from tests.features.genui.trees import EVERYTHING, ORDERS, node
 from tests.support.host import Host
 from tests.support.model_server import Hold, answer, call, json_pieces
 from tests.support.processes import free_port, wait_until
+from tests.web.pages.browsing import PHONE, Site, assert_accessible, say
 
 # Each of these tries to reach the test's own listener, at PORT.
 WAYS_OUT = {

@@ -12,8 +12,9 @@ from flask_agora import ConfigurationError, ToolError
 from flask_agora.features.genui import partial
 from flask_agora.features.genui.catalog import Catalog, Entry, dump
 from flask_agora.features.genui.charts import Plot
+from flask_agora.features.genui.plugin import GenerativeUi
 from flask_agora.ui import BUILTINS, Callout, Card, Chart, Component, Frame, Table, Text
-from tests.protocols.trees import EVERYTHING, ORDERS, node
+from tests.features.genui.trees import EVERYTHING, ORDERS, node
 from tests.support.model_server import answer, call
 
 
@@ -40,7 +41,7 @@ def views(host, thread_id):
 
 def html(host, view):
     with host.app.test_request_context():
-        return host.runtime.features["genui"].render(view)
+        return host.runtime.parts.get(GenerativeUi).render(view)
 
 
 def nested(depth):

@@ -30,7 +30,7 @@ def attach_picture(user, name):
 
 def test_the_name_of_an_attached_file_is_redacted(guarded, model):
     host, prompts = guarded(), []
-    host.runtime.hooks["prompt"].append(lambda run, request: prompts.append(request.messages))
+    host.runtime.hooks.prompt.append(lambda run, request: prompts.append(request.messages))
     user = host.user()
     sent = user.chat(attachments=attach_picture(user, f"card {CARD}.png"))
     [file] = user.messages(sent["threadId"])[0]["metadata"]["attachments"]

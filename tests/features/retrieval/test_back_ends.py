@@ -9,8 +9,10 @@ import pytest
 
 from flask_agora import ALL_TENANTS, Actor, ConfigurationError
 from flask_agora.features.retrieval import keywords
+from flask_agora.features.retrieval.plugin import Retrieval
 from flask_agora.features.retrieval.vectors import pgvector, sqlite
 from flask_agora.testing import reset
+from flask_agora.values.actors import DataSubject
 from tests.features.retrieval.qdrant_server import Qdrant
 from tests.features.retrieval.stand_ins import embed, ids
 from tests.support.host import Host
@@ -289,7 +291,7 @@ def test_a_vector_finds_what_shares_no_word_within_the_scope(hybrid, monkeypatch
 
 
 def test_vectors_go_with_their_version_their_document_and_their_tenant(hybrid):
-    documents, retrieval = hybrid.agora.documents, hybrid.runtime.features["retrieval"]
+    documents, retrieval = hybrid.agora.documents, hybrid.runtime.parts.get(Retrieval)
     vector = retrieval.index.embedder.of_query("refund", None)
 
     def count(tenant):
@@ -302,9 +304,9 @@ def test_vectors_go_with_their_version_their_document_and_their_tenant(hybrid):
     documents.add("one", sections("refund", 2), tenant="a")
     assert count("a") == 3
     documents.remove("one", tenant="a")
-    retrieval.erase({"tenant": "a", "owner": "7"}, None)
+    retrieval.erase(DataSubject("a", "7"), None)
     assert count("a") == 1
-    retrieval.erase({"tenant": "a", "owner": None}, None)
+    retrieval.erase(DataSubject("a", None), None)
     assert (count("a"), count("b")) == (0, 4)
 
 

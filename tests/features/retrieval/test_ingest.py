@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from flask_agora import Actor, ConfigurationError
 from flask_agora.features.retrieval import ingest
+from flask_agora.features.retrieval.ingest import Ingestion
 from tests.features.retrieval.stand_ins import embed, ids
 
 A = Actor(7, tenant="a")
@@ -40,7 +41,7 @@ def host(make_host, embedder):
 @pytest.fixture
 def lost_jobs(host, monkeypatch):
     jobs = []
-    monkeypatch.setattr(host.runtime.jobs, "enqueue", lambda job, id: jobs.append(id))
+    monkeypatch.setattr(host.runtime.jobs, "start_entry", lambda entry: jobs.append(entry.subject))
     return jobs
 
 
@@ -94,12 +95,12 @@ def test_a_large_document_is_left_to_a_job_only_during_a_request(host, lost_jobs
 
 def test_a_lost_job_is_sent_again_and_a_doubled_one_does_nothing(host, embedder, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(host.runtime.jobs, "enqueue", lambda *job: None)
+        patch.setattr(host.runtime.jobs, "start_entry", lambda *job: None)
         host.agora.documents.add("terms", "A refund.", tenant="a", background=True)
     [row] = host.rows("ingests")
-    embedder.before = lambda: ingest.index_document(host.runtime, row["id"])
+    embedder.before = lambda: host.runtime.parts.get(Ingestion).index_document(row["id"])
     sweep_later(host, monkeypatch)
-    ingest.index_document(host.runtime, row["id"])
+    host.runtime.parts.get(Ingestion).index_document(row["id"])
     assert embedder.texts == 1
     assert texts(host) == ["A refund."]
 
@@ -113,7 +114,7 @@ def test_a_job_does_not_undo_what_was_done_while_it_ran(host, embedder, lost_job
         embedder.before = lambda: documents.add("terms", then, tenant="a")
     else:
         embedder.before = lambda: documents.remove("terms", tenant="a")
-    ingest.index_document(host.runtime, *lost_jobs)
+    host.runtime.parts.get(Ingestion).index_document(*lost_jobs)
     assert texts(host) == ([then] if then else [])
 
 
@@ -130,7 +131,9 @@ def test_a_job_that_keeps_failing_is_listed_with_its_cause(host, embedder, monke
 def test_reindexing_does_not_bring_back_a_document_removed_meanwhile(host, embedder):
     host.agora.documents.add("terms", "A refund.", tenant="a")
     embedder.before = lambda: host.agora.documents.remove("terms", tenant="a")
-    ingest.reindex(host.runtime, *ingest.outdated(host.runtime, everything=True))
+    host.runtime.parts.get(Ingestion).reindex(
+        *host.runtime.parts.get(Ingestion).outdated(everything=True)
+    )
     assert texts(host) == []
 
 

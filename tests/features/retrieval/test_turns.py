@@ -4,7 +4,6 @@ import pytest
 import sqlalchemy as sa
 
 from flask_agora import ALL_TENANTS, Actor, ConfigurationError, Passage, current_actor
-from flask_agora.features.retrieval import plugin
 from tests.support.model_server import call
 from tests.support.services import wait_until
 
@@ -149,7 +148,7 @@ def test_retrieval_can_be_kept_out_of_turns(make_host, model, settings):
 
 
 def test_turns_without_documents_do_not_each_look_for_some(host, monkeypatch):
-    monkeypatch.setattr(plugin, "RECHECK_SECONDS", 3600)
+    monkeypatch.setattr("flask_agora.features.retrieval.presence.RECHECK_SECONDS", 3600)
     host.user().chat()
     statements = []
     engine = host.runtime.store.engine

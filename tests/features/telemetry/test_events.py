@@ -79,7 +79,7 @@ def test_a_sink_that_fails_harms_neither_the_run_nor_other_sinks(make_host, mode
     model.script([call("refund", number=7, amount=40), "Done."])
     host.user().approve(host.user().chat()["approvals"][0]["id"])
     assert (len(ran), seen[-1]["event"], seen[-1]["status"]) == (1, "run_ended", "completed")
-    assert host.rows("approvals")[0]["due_at"] is None
+    assert host.rows("outbox") == []
 
 
 def test_another_app_in_the_process_is_not_reported(make_host):

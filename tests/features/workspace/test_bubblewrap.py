@@ -190,8 +190,8 @@ def test_commands_run_side_by_side_in_threads_and_leak_no_descriptor(make_tools)
 PRELUDE = """
 import os, sys, tempfile
 from pathlib import Path
-from flask_agora.config.workspace import WorkspaceOptions
-from flask_agora.errors import ToolError
+from flask_agora.features.workspace.settings import WorkspaceOptions
+from flask_agora.values.errors import ToolError
 from flask_agora.features.workspace.bubblewrap import Bubblewrap
 from flask_agora.features.workspace.folder import Folder
 from flask_agora.features.workspace.tools import WorkspaceTools

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from flask_agora.features.retrieval.extras import require
 from flask_agora.features.retrieval.scope import Scope, digest
 from flask_agora.features.retrieval.vectors import Vectors, Version
+from flask_agora.files.extras import require
 
 
 class QdrantVectors:

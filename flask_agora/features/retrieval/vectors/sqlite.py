@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from flask_agora.features.retrieval.extras import require
 from flask_agora.features.retrieval.scope import Scope
 from flask_agora.features.retrieval.vectors import Vectors, Version
+from flask_agora.files.extras import require
 
 SHORTLIST = 500
 """A scan of one bit a dimension picks this many, and only those are compared in full."""

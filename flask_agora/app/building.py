@@ -1,0 +1,45 @@
+"""Builds a runtime, and adds the plugins of the features that are on."""
+
+from pkgutil import resolve_name
+
+from flask import Flask
+
+from flask_agora.app.checks import check_tools
+from flask_agora.app.features import FEATURES
+from flask_agora.governance.approvals.jobs import ApprovalJobs
+from flask_agora.host.declarations import Declarations
+from flask_agora.host.settings import Settings
+from flask_agora.host.tasks import Shutdown, Tasks
+from flask_agora.loop.actions.executor import Executor
+from flask_agora.runs.jobs import Jobs
+from flask_agora.runtime import Parts, Runtime
+from flask_agora.store.database import Store
+from flask_agora.streams import redis_log
+from flask_agora.streams.hub import Hub
+from flask_agora.streams.sql_log import SqlLog
+
+
+def build(app: Flask, settings: Settings, declarations: Declarations, store: Store) -> Runtime:
+    redis = redis_log.connect(settings.redis_url) if settings.redis_url else None
+    hub = Hub(SqlLog(store) if redis is None else redis_log.RedisLog(redis))
+    tasks, shutdown = Tasks(), Shutdown(settings)
+    jobs = Jobs(app, settings, store, tasks, shutdown, redis)
+    parts = Parts(app, settings, declarations, store, hub, tasks, shutdown, jobs)
+    # Only their jobs lead to these, and they register those when they are built.
+    parts.get(Executor)
+    parts.get(ApprovalJobs)
+    return parts.get(Runtime)
+
+
+def equip(runtime: Runtime) -> None:
+    """Load the hooks, and raise for a declaration that names nothing."""
+    settings, declarations = runtime.settings, runtime.declarations
+    runtime.plugins = [
+        runtime.parts.get(resolve_name(f"{feature.package}.{path}"))
+        for feature in FEATURES
+        for path, is_on in feature.plugins.items()
+        if is_on(settings, declarations)
+    ]
+    runtime.hooks.load(runtime.plugins)
+    declarations.check(runtime.hooks.tool_names())
+    check_tools(runtime.app, settings, declarations, runtime.hooks.tool_names())

@@ -1,0 +1,131 @@
+"""Records what each model call used, and adds it to the budgets."""
+
+import time
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from flask import Flask
+
+from flask_agora import signals
+from flask_agora.budgets import accounts, holds
+from flask_agora.budgets.limits import BudgetLimits, Limit
+from flask_agora.budgets.pricing import Pricing
+from flask_agora.host.settings import Settings
+from flask_agora.messages import Json, new_id
+from flask_agora.runs.transaction import Transaction
+from flask_agora.store.tables.budgets import ledger
+from flask_agora.values import events
+from flask_agora.values.actors import MAX_ID_LENGTH, Scope
+from flask_agora.values.cost import Usage, to_pico
+from flask_agora.values.records import Hold, Run
+from flask_agora.values.state import RunState
+
+_RECORD = ledger.insert()
+
+
+class _Warning(RunState):
+    warned: bool = False
+
+
+@dataclass(slots=True)
+class Spend:
+    """One attempt, as it goes into the ledger."""
+
+    model: str
+    usage: Usage | None
+    outcome: str
+    """``ok``, ``failed``, ``cancelled``, or ``lost`` with its process."""
+    purpose: str = "chat"
+    started_at: float | None = None
+
+
+@dataclass
+class Ledger:
+    app: Flask
+    settings: Settings
+    limits: BudgetLimits
+    prices: Pricing
+
+    def record(
+        self,
+        connection: sa.Connection,
+        scope: Scope,
+        spend: Spend,
+        hold: Hold | None = None,
+        run_id: str | None = None,
+    ) -> Json:
+        """Write one ledger row, add it to the budgets, and give back its hold."""
+        usage = spend.usage or Usage()
+        usd, source = self.prices.cost(spend.model, usage) if spend.usage else (None, None)
+        entry: Json = {
+            "id": new_id(),
+            **scope,
+            "created_at": time.time(),
+            "started_at": spend.started_at,
+            "run_id": run_id,
+            "model": spend.model[:MAX_ID_LENGTH],
+            "purpose": spend.purpose,
+            "outcome": spend.outcome,
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "cache_read_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+            "long_cache_write_tokens": usage.long_cache_write_tokens,
+            "cost": None if usd is None else to_pico(usd),
+            "cost_source": source,
+        }
+        connection.execute(_RECORD, entry)
+        now = accounts.period_numbers(entry["created_at"])
+        change = self._counted(entry, hold) | {"this_day": now["day"], "this_month": now["month"]}
+        for account in accounts.of(scope):
+            held = (
+                (hold["tokens"], hold["cost"]) if hold and holds.covers(hold, account) else (0, 0)
+            )
+            change["hold_tokens"], change["hold_cost"] = -held[0], -held[1]
+            accounts.spend(connection, account, change)
+        return entry
+
+    def _counted(self, entry: Json, hold: Hold | None) -> Json:
+        """What a ledger row takes from a budget. A lost call may have used all that it held."""
+        if entry["outcome"] == "lost" and hold and hold["limits"]:
+            tokens, cost = hold["tokens"], hold["cost"]
+        else:
+            prompt = (
+                entry["input_tokens"] + entry["cache_read_tokens"] + entry["cache_write_tokens"]
+            )
+            tokens, cost = prompt + entry["output_tokens"], entry["cost"] or 0
+        counts = entry["cost_source"] == "provider" or not self.settings.quota.reported_cost_only
+        return {"tokens": tokens, "cost": cost if counts else 0}
+
+    def announce(self, entry: Json) -> None:
+        """Call this once the row is committed."""
+        signals.notify(signals.usage_recorded, self.app, entry=entry)
+
+    def charge(self, tx: Transaction, run: Run, spend: Spend) -> None:
+        """Record a call of this run, against its hold."""
+        entry = self.record(tx.connection, run.scope, spend, run.hold, run.id)
+        hold, run.hold = run.hold, None
+        run.input_tokens += entry["input_tokens"]
+        run.output_tokens += entry["output_tokens"]
+        run.cache_read_tokens += entry["cache_read_tokens"]
+        run.cache_write_tokens += entry["cache_write_tokens"]
+        run.cost = None if run.cost is None or entry["cost"] is None else run.cost + entry["cost"]
+        if hold and hold["limits"] and not _Warning(run).warned:
+            self._warn(tx, run, hold, self._counted(entry, hold))
+        if signals.usage_recorded.receivers:
+            tx.after(self.announce, entry)
+
+    def _warn(self, tx: Transaction, run: Run, hold: Hold, spent: Json) -> None:
+        """From the totals that the reservation saw, so it takes no query."""
+        if hold["day"] != accounts.period_numbers(tx.now)["day"]:
+            return
+        before = [Limit(*fields) for fields in hold["limits"]]
+        after = [limit._replace(used=limit.used + spent[limit.unit]) for limit in before]
+        if found := self.limits.warning(after):
+            _Warning(run).warned = True
+            tx.emit(run, events.custom("quota", found))
+
+    def charge_lost(self, tx: Transaction, run: Run) -> None:
+        """Its holder died or does not answer, so a call may have been made, at an unknown cost."""
+        if run.hold:
+            self.charge(tx, run, Spend(run.hold["model"], None, "lost"))

@@ -1,0 +1,52 @@
+"""Every use of another library's private name. Each has a test, which shows when it breaks."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from flask import g, session
+from werkzeug.local import LocalProxy
+
+T = TypeVar("T")
+
+
+def unproxied(value: T) -> T:
+    """The object behind a proxy such as ``current_app``, which means nothing on another thread."""
+    found: T = value._get_current_object() if isinstance(value, LocalProxy) else value
+    return found
+
+
+def set_current_user(user: object) -> None:
+    """Flask-Login's ``login_user`` would also write the session and send a signal."""
+    g._login_user = user
+
+
+def forget_another_clients_user() -> None:
+    """Flask-Login keeps its user in ``g``, which clients share if a test holds an app context."""
+    signed_in = session.get("_user_id")
+    if signed_in is not None and "_login_user" in g and g._login_user.get_id() != signed_in:
+        del g._login_user
+
+
+def pre_pings(pool: sa.Pool) -> bool:
+    return bool(pool._pre_ping)
+
+
+def stop_pre_ping(pool: sa.Pool) -> None:
+    pool._pre_ping = False
+
+
+def connections_in(transaction: Any) -> set[sa.Connection]:
+    """Those that an ORM session's transaction has taken so far."""
+    return {each[0] for each in transaction._connections.values()}
+
+
+def add_name_filter(context: Any, include: Callable[..., bool]) -> None:
+    """Like Alembic's ``include_name``, for an autogenerate that has begun."""
+    getattr(context, "_name_filters", []).append(include)
+
+
+def skip_phone_candidates(matcher: Any, is_plausible: Callable[[str], bool]) -> None:
+    """Spare a ``PhoneNumberMatcher`` from parsing each group of a long run of digits."""
+    parse = matcher._parse_and_verify
+    matcher._parse_and_verify = lambda text, at: parse(text, at) if is_plausible(text) else None

@@ -1,0 +1,74 @@
+"""Makes the thread and the run for a message, before either is stored."""
+
+from dataclasses import dataclass
+
+from flask import Flask
+
+from flask_agora.budgets.pricing import Pricing
+from flask_agora.host.choosing import choose_agent, choose_persona
+from flask_agora.host.contexts import request_origin
+from flask_agora.host.declarations import Declarations
+from flask_agora.host.identity import Identities, Requester
+from flask_agora.loop.threads import Threads, scoped_key
+from flask_agora.messages import new_id, text_part
+from flask_agora.providers.catalog import ModelCatalog
+from flask_agora.runs.state import Progress, SendInput
+from flask_agora.runs.submission import Submission
+from flask_agora.values.errors import not_found
+from flask_agora.values.records import Run, Thread
+
+TITLE_CHARS = 80
+
+
+@dataclass
+class NewRuns:
+    app: Flask
+    declarations: Declarations
+    identities: Identities
+    catalog: ModelCatalog
+    prices: Pricing
+    threads: Threads
+
+    def model_of(self, submission: Submission, run: Run) -> str:
+        """Slow imports happen here, before a lease is running."""
+        own = submission.overrides and submission.overrides.provider
+        model = run.model or self.declarations.agents[run.agent].model
+        provider = own or self.catalog.provider(model)
+        self.prices.warm(provider)
+        return provider.model
+
+    def thread_for(self, submission: Submission) -> tuple[Thread, bool]:
+        actor, id = submission.actor, submission.thread_id
+        if id is not None:
+            if thread := self.threads.find(actor, id, made_up=submission.made_up_id):
+                return thread, False
+            if not submission.made_up_id:
+                raise not_found("thread")
+        title = " ".join(submission.text[: 4 * TITLE_CHARS].split())
+        if len(title) > TITLE_CHARS:
+            title = title[: TITLE_CHARS - 1].rstrip() + "…"
+        alias = None if id is None else scoped_key(actor, id)
+        return Thread(**actor.scope, title=title, alias=alias, hidden=submission.hidden), True
+
+    def new_run(self, submission: Submission, thread: Thread) -> Run:
+        actor, key = submission.actor, submission.idempotency_key
+        agent = choose_agent(self.declarations, actor, submission.agent or thread.agent)
+        parts = submission.parts + ([text_part(submission.text)] if submission.text.strip() else [])
+        message = {"id": new_id(), "parts": parts, "metadata": submission.metadata}
+        run = Run(
+            **actor.scope,
+            thread_id=thread.id,
+            root_thread_id=thread.id,
+            agent=agent.name,
+            persona=choose_persona(agent, submission.persona, thread.persona),
+            model=self.catalog.choose(actor, agent, submission.model, thread.model),
+            idempotency_key=None if key is None else scoped_key(actor, key),
+            input=dict(submission.input),
+        )
+        requester, given = Requester(run), SendInput(run)
+        self.identities.remember(requester, actor, submission.identity)
+        requester.origin = request_origin(self.app)
+        given.from_code = submission.identity is None
+        given.has_overrides = submission.overrides is not None
+        Progress(run).message = None if submission.regenerate else message
+        return run

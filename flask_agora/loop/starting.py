@@ -1,0 +1,115 @@
+"""Commits a message with its run, and starts or queues that."""
+
+from dataclasses import dataclass
+
+from flask import Flask
+
+from flask_agora.budgets import rate_limits
+from flask_agora.budgets.holds import Holds
+from flask_agora.budgets.limits import QuotaExceeded
+from flask_agora.budgets.overheads import Overheads
+from flask_agora.host.tasks import Tasks
+from flask_agora.loop.driver import Driver
+from flask_agora.loop.new_runs import NewRuns
+from flask_agora.loop.stopping import Stopper
+from flask_agora.loop.threads import drop_last_answer
+from flask_agora.messages import Message, estimate_tokens
+from flask_agora.runs import lifecycle
+from flask_agora.runs.active import ActiveRun, ActiveRuns
+from flask_agora.runs.follow import Followers, RunFollower
+from flask_agora.runs.leases import Leases
+from flask_agora.runs.submission import Submission
+from flask_agora.runs.transaction import Transaction, Transactions
+from flask_agora.values import events
+from flask_agora.values.errors import Refusal, not_found
+from flask_agora.values.records import Run
+
+
+@dataclass(slots=True)
+class Sent:
+    run: Run
+    follower: RunFollower
+    """To be closed by the caller."""
+    queued: bool = False
+
+
+@dataclass
+class Starter:
+    app: Flask
+    tasks: Tasks
+    transactions: Transactions
+    leases: Leases
+    runs: ActiveRuns
+    followers: Followers
+    holds: Holds
+    overheads: Overheads
+    new_runs: NewRuns
+    stopper: Stopper
+    driver: Driver
+
+    def accept(self, submission: Submission) -> Sent:
+        thread, is_new = self.new_runs.thread_for(submission)
+        run = self.new_runs.new_run(submission, thread)
+        model = self.new_runs.model_of(submission, run) if submission.calls_model else None
+        follower = self.followers.of_run(run)
+        if submission.overrides:
+            self.runs.overrides[run.id] = submission.overrides
+        try:
+            with self.transactions.begin(thread if is_new else thread.id) as tx:
+                active = self._store(tx, submission, run, model)
+        except BaseException as error:
+            follower.close()
+            self.runs.overrides.pop(run.id, None)
+            if isinstance(error, QuotaExceeded):
+                error.announce(self.app, submission.actor)
+            raise
+        if active is None:
+            return Sent(run, follower.attach(), queued=True)
+        active.actor = submission.actor
+        self.leases.hold(active)
+        self.tasks.spawn(self.driver.drive, active)
+        return Sent(run, follower)
+
+    def _store(
+        self, tx: Transaction, submission: Submission, run: Run, model: str | None
+    ) -> ActiveRun | None:
+        """Return the run, claimed, if it can start now."""
+        thread = tx.root
+        if thread.deleted_at:
+            raise not_found("thread")
+        rate_limits.admit(tx, run)
+        thread.agent, thread.persona = run.agent, run.persona
+        if submission.regenerate:
+            drop_last_answer(tx)
+        elif thread.active_run_id and (current := tx.run(thread.active_run_id)).status == "waiting":
+            self.stopper.stop(tx, current, "cancelled", superseded=True)
+        if thread.active_run_id:
+            most = tx.settings.limits.queued_messages
+            if thread.queued >= most:
+                raise Refusal(
+                    429, "queue_full", f"A thread may have at most {most} queued messages."
+                )
+            lifecycle.enqueue(tx, run)
+            return None
+        is_first = thread.last_seq == 0
+        tx.add_run(run)
+        lifecycle.claim(tx, run, self.leases.holder_id)
+        active = self.runs.of(run, thread)
+        tx.track(run, active.writer)
+        message = lifecycle.begin(tx, run)
+        if message is None:
+            tx.emit(run, events.snapshot_marker(thread.last_seq))
+        elif is_first:
+            active.messages = [message]
+        if model:
+            self._reserve(tx, run, model, message)
+        return active
+
+    def _reserve(self, tx: Transaction, run: Run, model: str, message: Message | None) -> None:
+        """A hold that covers the first step spares that step a transaction of its own."""
+        overheads = self.overheads
+        earlier = tx.root.context_tokens or overheads.of_actor(run)
+        tokens = earlier + estimate_tokens([message] if message else [])
+        self.holds.reserve_for(
+            tx, run, model, tokens, spare=0 if earlier else overheads.of_tenant(run)
+        )

@@ -1,0 +1,174 @@
+"""Lets a message such as "yes" or "não" decide the card that it answers."""
+
+import json
+import re
+import time
+import unicodedata
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from flask_agora.governance.approvals.deciders import Deciders
+from flask_agora.governance.approvals.decisions import Decisions
+from flask_agora.host.settings import Settings
+from flask_agora.host.settings.approvals import Vocabulary
+from flask_agora.loop.threads import Threads, scoped_key
+from flask_agora.messages import Json
+from flask_agora.runs import waits
+from flask_agora.runs.state import is_awaited, stream_of
+from flask_agora.runs.submission import Submission
+from flask_agora.store import rows
+from flask_agora.store.database import Store
+from flask_agora.store.tables.core import messages
+from flask_agora.values.actors import Actor
+from flask_agora.values.errors import Refusal
+from flask_agora.values.records import Approval, Decision, Run, Thread
+
+_MAX_CHARS = 200
+_ID = re.compile(r" #([0-9a-f]{32})(?:/(\d{1,9}))?\b")
+
+
+class _Meaning(NamedTuple):
+    approve: bool
+    remember: bool = False
+
+
+def _plain(text: str) -> str:
+    """A question mark is kept: "yes?" decides nothing."""
+    folded = unicodedata.normalize("NFC", text).casefold().replace(",", " ")
+    return " ".join(folded.split()).rstrip(".! ")
+
+
+def _meanings(words: Vocabulary) -> dict[str, _Meaning]:
+    meanings = {_plain(word): _Meaning(True) for word in words.approve}
+    for word in words.approve:
+        meanings |= {_plain(f"{word} {always}"): _Meaning(True, True) for always in words.remember}
+    return meanings | {_plain(word): _Meaning(False) for word in words.reject}
+
+
+@dataclass
+class TextDecisions:
+    settings: Settings
+    store: Store
+    threads: Threads
+    deciders: Deciders
+    decisions: Decisions
+
+    def __post_init__(self) -> None:
+        words = self.settings.text_decisions
+        self._meanings = _meanings(words) if words else {}
+
+    def decide(self, submission: Submission) -> Run | None:
+        """The run that was decided, or ``None`` for an ordinary message."""
+        is_bare = not (submission.attachments or submission.regenerate)
+        if not (is_bare and submission.thread_id and len(submission.text) <= _MAX_CHARS):
+            return None
+        text = _plain(submission.text)
+        meaning = self._meanings.get(_ID.sub("", text, count=1))
+        if meaning is None:
+            return None
+        actor = submission.actor
+        thread = self.threads.find(actor, submission.thread_id, made_up=submission.made_up_id)
+        if thread is None:
+            return None
+        key, earlier = _key_of(submission), self._decided_by_text(thread)
+        # A "yes" that is sent again must not answer the card that came next.
+        approval_id = next((d.approval_id for d in earlier if key and d.send_key == key), None)
+        with self.store.read() as connection:
+            approval = rows.approvals.get(connection, approval_id) if approval_id else None
+        if approval is None:
+            named = _ID.search(text)
+            approval = self._answered(submission, thread, named[1] if named else None)
+            if approval is None:
+                return None
+            if not (key or named):
+                self._refuse_a_possible_repeat(approval, earlier)
+            revision = int(named[2]) if named and named[2] else 1
+            self._decide(actor, approval, meaning, revision, key)
+        with self.store.read() as connection:
+            return _top_run(connection, approval)
+
+    def _decide(
+        self, actor: Actor, approval: Approval, meaning: _Meaning, revision: int, key: str | None
+    ) -> None:
+        decision: Json = {"revision": revision, "send_key": key, **meaning._asdict()}
+        try:
+            self.decisions.decide(actor, approval.id, via="text", **decision)
+        except Refusal as refusal:
+            if refusal.code != "changed":
+                raise
+            # A client of plain text has no card, so the refusal says what one would.
+            now = refusal.details["approval"]
+            facts = (now["arguments"], now["details"].get("preview"))
+            shown = " ".join(json.dumps(each, ensure_ascii=False) for each in facts if each)
+            message = (
+                f"This request has changed. It is now: {now['tool']} {shown}. To approve it, use "
+                f"its card, or add #{now['id']}/{now['revision']} to your answer."
+            )
+            raise Refusal(409, "changed", message, details=refusal.details) from None
+
+    def _decided_by_text(self, thread: Thread) -> list[Decision]:
+        column = rows.decisions.c
+        with self.store.read() as connection:
+            return rows.decisions.where(
+                connection, column.thread_id == thread.id, column.via == "text"
+            )
+
+    def _refuse_a_possible_repeat(self, approval: Approval, earlier: list[Decision]) -> None:
+        """Without a key, a second answer in one turn cannot be told from the first, sent again."""
+        with self.store.read() as connection:
+            turn = _top_run(connection, approval)
+        keyless = (each for each in earlier if each.send_key is None)
+        if any(each.created_at >= turn.created_at for each in keyless):
+            raise Refusal(
+                409,
+                "ambiguous_decision",
+                "This may be the last answer, sent again. To decide the next card, send an "
+                f"idempotency key, or add its id: #{approval.id} ({approval.tool}).",
+            )
+
+    def _answered(self, submission: Submission, thread: Thread, id: str | None) -> Approval | None:
+        column = rows.approvals.c
+        live = column.status == "pending", column.expires_at > time.time()
+        with self.store.read() as connection:
+            pending = rows.approvals.where(connection, column.thread_id == thread.id, *live)
+            if id:
+                meant = [each for each in pending if each.id == id]
+            else:
+                meant = _last_cards(connection, thread, pending) if pending else []
+        meant = [a for a in meant if self.deciders.may_decide(submission.actor, a)]
+        if len(meant) > 1:
+            choices = ", ".join(f"#{each.id} ({each.tool})" for each in meant)
+            message = f"Several approvals are waiting. Use a card, or add its id: {choices}."
+            raise Refusal(409, "ambiguous_decision", message)
+        return meant[0] if meant else None
+
+
+def _key_of(submission: Submission) -> str | None:
+    """An AG-UI client that tries again makes up a new run, but keeps its message's id."""
+    message_id = submission.metadata.get("clientId")
+    key = ascii((message_id, submission.text)) if message_id else submission.idempotency_key
+    return key and scoped_key(submission.actor, key)
+
+
+def _last_cards(
+    connection: sa.Connection, thread: Thread, pending: list[Approval]
+) -> list[Approval]:
+    """The latest turn's pending approvals, unless it asks a question too."""
+    is_last = messages.c.thread_id == thread.id, messages.c.seq == thread.last_seq
+    run_id = connection.scalar(sa.select(messages.c.run_id).where(*is_last))
+    run = rows.runs.get(connection, run_id) if run_id else None
+    if run is None or run.status not in ("waiting", "completed"):
+        return []
+    if asked := {interrupt["id"] for _, interrupt in waits.on_people(connection, run.id)}:
+        cards = [each for each in pending if each.id in asked]
+        return cards if len(cards) == len(asked) else []
+    return [each for each in pending if _top_run(connection, each).id == run.id]
+
+
+def _top_run(connection: sa.Connection, approval: Approval) -> Run:
+    """The run in whose stream the card appeared."""
+    run = rows.runs.get(connection, approval.run_id)
+    assert run is not None
+    return (rows.runs.get(connection, stream_of(run)[1]) if is_awaited(run) else None) or run

@@ -1,0 +1,41 @@
+"""How a call ended, as the model is told."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from flask_agora.host.json_values import json_of
+from flask_agora.messages import clean
+
+STORED_BYTES = 7 * 1024 * 1024
+"""Of one result. Escaped, it still fits the 16 MB that MySQL takes in a statement."""
+
+
+@dataclass(slots=True)
+class Outcome:
+    status: str
+    text: str
+    """For the model."""
+    value: Any = None
+    """The same, as JSON, if the tool returned something other than text."""
+
+
+def success(value: Any) -> Outcome:
+    """Raises `NotJson`."""
+    if isinstance(value, str):
+        return Outcome("succeeded", value)
+    if value is None:
+        return Outcome("succeeded", "Done.")
+    text = json_of(value)
+    value = from_json(text)
+    return (
+        Outcome("succeeded", value) if isinstance(value, str) else Outcome("succeeded", text, value)
+    )
+
+
+def bounded(text: str) -> str:
+    text = clean(text)
+    if len(text) * 4 > STORED_BYTES and len(raw := text.encode()) > STORED_BYTES:
+        return raw[:STORED_BYTES].decode(errors="ignore") + "\n[The rest was too long to keep.]"
+    return text
