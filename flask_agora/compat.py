@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def unproxied(value: T) -> T:
-    """The object behind a proxy such as ``current_app``, which means nothing on another thread."""
+    """The object behind a proxy such as ``current_app``, for use on another thread."""
     found: T = value._get_current_object() if isinstance(value, LocalProxy) else value
     return found
 
@@ -37,7 +37,7 @@ def stop_pre_ping(pool: sa.Pool) -> None:
 
 
 def connections_in(transaction: Any) -> set[sa.Connection]:
-    """Those that an ORM session's transaction has taken so far."""
+    """The connections that an ORM session's transaction has taken so far."""
     return {each[0] for each in transaction._connections.values()}
 
 
@@ -47,6 +47,6 @@ def add_name_filter(context: Any, include: Callable[..., bool]) -> None:
 
 
 def skip_phone_candidates(matcher: Any, is_plausible: Callable[[str], bool]) -> None:
-    """Spare a ``PhoneNumberMatcher`` from parsing each group of a long run of digits."""
+    """Stop a ``PhoneNumberMatcher`` from parsing each group of a long run of digits."""
     parse = matcher._parse_and_verify
     matcher._parse_and_verify = lambda text, at: parse(text, at) if is_plausible(text) else None

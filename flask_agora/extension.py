@@ -208,7 +208,7 @@ class Agora(Decorators):
 
         with self._runtime() as runtime:
             rows = runtime.parts.get(export.Exporter).export(
-                holdings.Subject.of(actor, tenant), dry_run=dry_run
+                holdings.SubjectRows.of(actor, tenant), dry_run=dry_run
             )
         if rows is None:
             warnings.warn(holdings.NOTHING_STORED, stacklevel=2)
@@ -225,7 +225,7 @@ class Agora(Decorators):
         """Erase an actor or a tenant. Threads at work are skipped, unless ``stop`` ends them."""
         from flask_agora.features.data_rights import erasure, holdings
 
-        subject = holdings.Subject.of(actor, tenant)
+        subject = holdings.SubjectRows.of(actor, tenant)
         with self._working() as runtime:
             report = runtime.parts.get(erasure.Eraser).erase(subject, stop=stop, dry_run=dry_run)
         if not report.matched:
@@ -245,7 +245,7 @@ class Agora(Decorators):
 
         subject = None
         if actor is not None or tenant is not ALL_TENANTS:
-            subject = holdings.Subject.of(actor, None if tenant is ALL_TENANTS else tenant)
+            subject = holdings.SubjectRows.of(actor, None if tenant is ALL_TENANTS else tenant)
         with self._runtime() as runtime:
             subject = subject and holdings.meant_by(runtime.given_actors, subject)[0]
             return runtime.parts.get(retention.Pruner).prune(subject, days, dry_run=dry_run)
@@ -278,9 +278,9 @@ class Agora(Decorators):
 
     @contextmanager
     def _working(self) -> Iterator[Runtime]:
-        """A script or a job may exit at once, so there the work is finished before returning."""
+        """Outside a request, wait for background work: a script or a job may exit at once."""
         with self._runtime() as runtime:
-            with nullcontext() if has_request_context() else runtime.tasks.settled():
+            with nullcontext() if has_request_context() else runtime.tasks.wait_on_exit():
                 yield runtime
             runtime.hub.flush()
 

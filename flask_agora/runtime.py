@@ -95,11 +95,11 @@ class Runtime:
     def __post_init__(self) -> None:
         self.pid = os.getpid()
         self.plugins: list[object] = []
-        """Of the features that are on."""
+        """The plugins of the features that are on."""
         self._closing = False
 
     def plugin(self, kind: type[T]) -> T | None:
-        """``None`` if its feature is off."""
+        """The plugin of this class, or ``None`` if its feature is off."""
         return next((plugin for plugin in self.plugins if isinstance(plugin, kind)), None)
 
     def drain(self, seconds: float) -> None:

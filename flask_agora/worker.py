@@ -50,7 +50,7 @@ def perform(job: str, *ids: str) -> None:
         signal.signal(signal.SIGTERM, lambda *_: None)
     runtime = get_runtime(_app())
     try:
-        with runtime.tasks.settled():
+        with runtime.tasks.wait_on_exit():
             runtime.jobs.run(job, *ids)
     finally:
         # RQ ends the process with os._exit, which would cut an action off and skip the draining.
@@ -78,7 +78,7 @@ def probe() -> Json:
 
 @contextlib.contextmanager
 def inspection(app: Flask) -> Iterator[Runtime]:
-    """A runtime to look at, which leaves the database as it is and calls no hook.
+    """A runtime for inspection, which leaves the database as it is and calls no hook.
 
     While the app's own database is down or not migrated, an empty one stands in for it.
     """
@@ -123,7 +123,7 @@ class Worker(rq.Worker):
         super().handle_warm_shutdown_request()  # type: ignore[no-untyped-call]
 
     def unsubscribe(self) -> None:
-        """With redis-py 8.2, RQ's own can wait a minute for its listener, so it is not awaited."""
+        """Do not wait for RQ's listener, which can take a minute with redis-py 8.2."""
 
         def leave() -> None:
             with contextlib.suppress(RedisError):

@@ -25,7 +25,7 @@ def build(app: Flask, settings: Settings, declarations: Declarations, store: Sto
     tasks, shutdown = Tasks(), Shutdown(settings)
     jobs = Jobs(app, settings, store, tasks, shutdown, redis)
     parts = Parts(app, settings, declarations, store, hub, tasks, shutdown, jobs)
-    # Only their jobs lead to these, and they register those when they are built.
+    # Build these now: no other part depends on them, and building registers their jobs.
     parts.get(Executor)
     parts.get(ApprovalJobs)
     return parts.get(Runtime)

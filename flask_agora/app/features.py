@@ -5,7 +5,7 @@ from typing import Any
 
 from flask_agora.features import Feature
 
-# Like middleware: what goes to the model passes down this list, and its reply comes back up.
+# Like middleware: a prompt passes down this list, and the reply comes back up.
 _ORDER = (
     "mcp",  # A direct call takes the first step, ahead of any form.
     "genui",  # Draws a reply only after the filters below have passed it.

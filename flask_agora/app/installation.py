@@ -28,7 +28,7 @@ _runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
 
 @atexit.register
 def _close_all() -> None:
-    # On TERM and HUP gunicorn leaves through here, and would drop our greenlets unfinished.
+    # On TERM and HUP gunicorn exits through here, and would drop our greenlets unfinished.
     for runtime in list(_runtimes):
         runtime.close()
 
@@ -39,7 +39,7 @@ class Installation:
         self.late_settings = LateSettings(app.config)
         self._runtime: Runtime | None = None
         self._ready: tuple[int, int] | None = None
-        """The process, and the version of the declarations, that the runtime is checked for."""
+        """The process id and the version of the declarations for which the runtime was checked."""
         self._database: sa.URL | sa.Engine | None = None
         self._locks: dict[int, threading.RLock] = {}
         self._serving: int | None = None
@@ -59,12 +59,12 @@ class Installation:
             return self._runtime
 
     def open_store(self) -> Store:
-        """A store of the caller's own, whose tables may be missing or old."""
+        """Open a separate store for the caller. Its tables may be missing or out of date."""
         self._database = self._database or find_database(self.app, self.settings.database_url)
         return Store(self._database)
 
     def serve(self) -> None:
-        """From its first request on, a web process sweeps. That request does not wait for it."""
+        """Start the sweeper at a web process's first request, in the background."""
         writes.watch(self.app)
         if self.app.testing and request.blueprint == "agora":
             forget_another_clients_user()
@@ -82,7 +82,7 @@ class Installation:
         except Exception:
             self._serving = None
             raise
-        runtime.sweeper.ticker.wake()
+        runtime.sweeper.ticker.request_tick()
         warming.import_sdks(self.settings, self.declarations)
 
     def _build_migrated(self) -> Runtime:
@@ -104,7 +104,7 @@ class Installation:
 
     def _load(self, runtime: Runtime, wanted: tuple[int, int]) -> None:
         self.equip(runtime)
-        # Ready already, so that a `start` hook can use the extension.
+        # Mark it ready first, so that a `start` hook can use the extension.
         self._ready = wanted
         if runtime not in _runtimes:
             try:

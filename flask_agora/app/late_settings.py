@@ -10,7 +10,7 @@ _GUARDS = ("GUARDRAILS", "PERMISSIONS", "DEFAULT_ROLES", "EMPTY_ROLES", "QUOTA",
 
 
 class LateSettings:
-    """Make it when the settings are read."""
+    """Create this when the settings are read."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self._config, self._read = config, dict(config)

@@ -13,7 +13,7 @@ _SDKS = {providers.AnthropicProvider: "anthropic", providers.OpenAIProvider: "op
 
 
 def is_gevent_server() -> bool:
-    """There an import stops every request of the worker, so it is best done before the first.
+    """Under gevent an import blocks every request, so it is best done before the first.
 
     Until gevent has patched it must not be done at all, since the SDKs import ``ssl``.
     """
@@ -26,7 +26,7 @@ def import_sdks(settings: Settings, declarations: Declarations) -> None:
     """Builds no client: a host's function for that expects to be called at first use."""
     if settings.engine:
         return
-    # Not through `Catalog`, which reads each provider's id, and so may build its client.
+    # Not through `ModelCatalog`, which reads each provider's id, and so may build its client.
     choices = {choice.id: choice.model for choice in settings.models}
     for agent in list(declarations.agents.values()):
         model = agent.model or settings.model or providers.DEFAULT_MODEL

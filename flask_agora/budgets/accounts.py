@@ -29,7 +29,7 @@ class Account(NamedTuple):
 
 
 def of(scope: Scope) -> list[Account]:
-    """In the order of their locks: whoever takes a shared account has taken the actor's."""
+    """A scope's accounts in lock order: the actor's is always locked before a shared one."""
     tenant, owner = scope["tenant"], scope["owner"]
     accounts = [Account("actor", tenant, owner)] if owner else []
     if tenant:
@@ -75,7 +75,7 @@ def _if_current(period: str, value: Any, otherwise: Any) -> Any:
 
 
 def _held_after(unit: str) -> Any:
-    # Erasing an actor removes their row, and with it what a call in flight had held.
+    # Erasing an actor deletes their row, including the hold of a call in flight.
     total = _b[f"held_{unit}"] + sa.bindparam(f"hold_{unit}")
     return _b[f"held_{unit}"], sa.case((total > _ZERO, total), else_=_ZERO)
 
@@ -104,7 +104,7 @@ def lock(connection: sa.Connection, account: Account) -> Row:
 
 
 def write(connection: sa.Connection, account: Account, **columns: Any) -> None:
-    """For an account that this transaction has locked."""
+    """Update an account that this transaction has locked."""
     connection.execute(_UPDATE, account.key | columns)
 
 

@@ -1,4 +1,4 @@
-"""Puts right what a wrong or missing price recorded, by adding to the ledger."""
+"""Corrects costs recorded at a wrong or missing price, by adding rows to the ledger."""
 
 import time
 from collections import Counter
@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from flask_agora.budgets import accounts
 from flask_agora.budgets.accounts import Account
 from flask_agora.budgets.prices.lookup import unpriced
-from flask_agora.budgets.prices.rates import Price
+from flask_agora.budgets.prices.rates import ModelPrice
 from flask_agora.budgets.pricing import Pricing
 from flask_agora.governance import audit
 from flask_agora.host.settings import Settings
@@ -25,7 +25,7 @@ from flask_agora.values.errors import Refusal
 
 _BATCH = 500
 _PAUSE_SECONDS = 0.005
-"""Between batches. On SQLite nothing else would let a gevent worker serve, or renew its leases."""
+"""A pause between batches. On SQLite, a gevent worker could not otherwise serve or renew leases."""
 _COUNTS = (
     "input_tokens",
     "output_tokens",
@@ -98,8 +98,8 @@ class Corrections:
             accounts.write(connection, account, **totals)
 
 
-def _differences(connection: sa.Connection, ids: Sequence[str], price: Price) -> list[Json]:
-    # Locked first, so that of two corrections at once the second sees the first.
+def _differences(connection: sa.Connection, ids: Sequence[str], price: ModelPrice) -> list[Json]:
+    # Lock first, so that the second of two concurrent corrections sees the first.
     lock = ledger.select().where(_c.id.in_(ids)).order_by(_c.id).with_for_update()
     calls = connection.execute(lock).mappings().all()
     earlier = sa.select(_c.corrects, sa.func.sum(_c.cost)).where(_c.corrects.in_(ids))
@@ -118,7 +118,7 @@ def _differences(connection: sa.Connection, ids: Sequence[str], price: Price) ->
     return entries
 
 
-def _entry(call: Any, difference: int, price: Price, outcome: str) -> Json:
+def _entry(call: Any, difference: int, price: ModelPrice, outcome: str) -> Json:
     return {
         **{name: call[name] for name in ("tenant", "owner", "created_at", "run_id", "model")},
         **dict.fromkeys(_COUNTS, 0),

@@ -1,4 +1,4 @@
-"""Reserves budget before each model call, so that calls at once cannot overspend."""
+"""Reserves budget before each model call, so that concurrent calls cannot overspend."""
 
 import time
 from dataclasses import dataclass
@@ -88,7 +88,7 @@ class Holds:
         )
 
     def _weights(self, hold: Hold) -> dict[str, tuple[int, int]]:
-        """In each unit, what the call's input takes, and what each token of output does."""
+        """For each unit, the cost of the call's input and the cost of one output token."""
         model, input_tokens = hold["model"], hold["input_tokens"]
         weights = {"tokens": (input_tokens, 1), "cost": (0, 0)}
         if not any(limit.unit == "cost" for limit in hold["limits"]):

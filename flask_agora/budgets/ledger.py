@@ -98,7 +98,7 @@ class Ledger:
         return {"tokens": tokens, "cost": cost if counts else 0}
 
     def announce(self, entry: Json) -> None:
-        """Call this once the row is committed."""
+        """Announce a ledger row. Call this after the row is committed."""
         signals.notify(signals.usage_recorded, self.app, entry=entry)
 
     def charge(self, tx: Transaction, run: Run, spend: Spend) -> None:
@@ -116,7 +116,7 @@ class Ledger:
             tx.after(self.announce, entry)
 
     def _warn(self, tx: Transaction, run: Run, hold: Hold, spent: Json) -> None:
-        """From the totals that the reservation saw, so it takes no query."""
+        """Warn of a nearly spent budget, using the reservation's totals to save a query."""
         if hold["day"] != accounts.period_numbers(tx.now)["day"]:
             return
         before = [Limit(*fields) for fields in hold["limits"]]
@@ -126,6 +126,6 @@ class Ledger:
             tx.emit(run, events.custom("quota", found))
 
     def charge_lost(self, tx: Transaction, run: Run) -> None:
-        """Its holder died or does not answer, so a call may have been made, at an unknown cost."""
+        """Charge the hold of a run whose holder is lost: a call of unknown cost may have begun."""
         if run.hold:
             self.charge(tx, run, Spend(run.hold["model"], None, "lost"))

@@ -52,7 +52,7 @@ class QuotaExceeded(Refusal):
         )
 
     def announce(self, app: Flask, actor: Actor, run_id: str | None = None) -> None:
-        """Call this outside the transaction that it ended."""
+        """Announce the refusal. Call this outside the transaction that it rolled back."""
         which = {key: self.details[key] for key in ("scope", "period")}
         signals.notify(signals.quota_exceeded, app, actor=actor, run_id=run_id, **which)
 
@@ -101,7 +101,7 @@ class BudgetLimits:
         ]
 
     def warning(self, limits: Iterable[Limit]) -> Json | None:
-        """About the fullest of these budgets, if it has reached ``warn_at``."""
+        """A warning about the fullest of these budgets, if it has reached ``warn_at``."""
         shares = {limit: limit.used / limit.most if limit.most else 1.0 for limit in limits}
         if not shares or max(shares.values()) < self.settings.quota.warn_at:
             return None

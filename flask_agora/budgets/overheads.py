@@ -1,4 +1,4 @@
-"""Remembers the tokens of system prompts and tools, to reserve by before a prompt is built."""
+"""Remembers the tokens of system prompts and tools, to size a hold before a prompt is built."""
 
 import threading
 from collections import OrderedDict
@@ -18,11 +18,11 @@ class Overheads:
         self._lock = threading.Lock()
 
     def of_actor(self, run: Run) -> int:
-        """From this actor's last call to this agent, or 0."""
+        """The overhead of this actor's last call to this agent, or 0."""
         return self._tokens.get(_key(run, run.owner), 0)
 
     def of_tenant(self, run: Run) -> int:
-        """From the last call of anybody in the tenant, or 0. It is only a guess for this actor."""
+        """The overhead of the tenant's last call, or 0. It is only a guess for this actor."""
         return self._tokens.get(_key(run, None), 0)
 
     def remember(self, run: Run, tokens: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_agora.budgets.prices import Prices, models_dev
-from flask_agora.budgets.prices.rates import CONSOLE, SYNCED, Price, doubt, parse_rates
+from flask_agora.budgets.prices.rates import CONSOLE, SYNCED, ModelPrice, doubt, parse_rates
 from flask_agora.governance import audit
 from flask_agora.host.settings import Settings
 from flask_agora.providers.base import Provider
@@ -19,7 +19,7 @@ from flask_agora.values.actors import ALL_TENANTS, Actor, scope_text
 from flask_agora.values.errors import Refusal
 
 _STALE_SECONDS = 30
-"""Longer than the time between sweeps, which refresh them, so a turn seldom has to."""
+"""Longer than the time between sweeps, which refresh the prices, so that a turn seldom has to."""
 
 
 class Pricing(Prices):
@@ -29,10 +29,10 @@ class Pricing(Prices):
         configured = {model: price.model_dump() for model, price in settings.prices.items()}
         super().__init__(configured, self.stored)
         self._store, self._catalog = store, catalog
-        self._rows: Mapping[str, Price] = {}
+        self._rows: Mapping[str, ModelPrice] = {}
         self.refresh()
 
-    def stored(self) -> Mapping[str, Price]:
+    def stored(self) -> Mapping[str, ModelPrice]:
         return self._rows
 
     def refresh(self) -> None:
@@ -43,7 +43,7 @@ class Pricing(Prices):
         self._refreshed = time.monotonic()
 
     def prepare(self, model: str) -> None:
-        """Do now, outside any transaction, what would make pricing this model slow or stale."""
+        """Load or refresh this model's price now, outside any transaction."""
         if time.monotonic() - self._refreshed > _STALE_SECONDS:
             self.refresh()
         self.find(model)
@@ -63,7 +63,7 @@ class Pricing(Prices):
         """Price later calls, in USD per million tokens. Returns a warning if it is implausible."""
         try:
             model = scope_text(_key(model), "A model's id")
-            price = Price(parse_rates(rates), CONSOLE)
+            price = ModelPrice(parse_rates(rates), CONSOLE)
         except ValueError as error:
             raise Refusal(422, "invalid_price", str(error)) from None
         self._replace(model, price, by)
@@ -72,13 +72,13 @@ class Pricing(Prices):
     def remove(self, model: str, *, by: Actor | None = None) -> bool:
         return self._replace(_key(model), None, by)
 
-    def sync(self, models: Iterable[str], url: str) -> dict[str, Price | str]:
-        """Fill gaps, and renew what an earlier sync filled. Gives each a price, or why not."""
+    def sync(self, models: Iterable[str], url: str) -> dict[str, ModelPrice | str]:
+        """Fetch missing prices and refresh synced ones. Gives each model's price, or why not."""
         self.refresh()
         found = {_key(model): self.find(_key(model)) for model in models}
         gaps = [model for model, price in found.items() if not price or price.source == SYNCED]
         listing = models_dev.download(url) if gaps else {}
-        outcomes: dict[str, Price | str] = {}
+        outcomes: dict[str, ModelPrice | str] = {}
         for model in gaps:
             try:
                 outcomes[model] = price = models_dev.price_in(listing, model)
@@ -87,7 +87,7 @@ class Pricing(Prices):
                 outcomes[model] = str(error)
         return outcomes
 
-    def _replace(self, model: str, price: Price | None, by: Actor | None) -> bool:
+    def _replace(self, model: str, price: ModelPrice | None, by: Actor | None) -> bool:
         """Returns whether anything changed."""
         store, this = self._store, prices.c.model == model
         with store.write() as connection:
@@ -120,12 +120,12 @@ def _key(model: str) -> str:
     return model.strip().removeprefix("openai:")
 
 
-def _price(row: sa.Row[Any]) -> Price:
+def _price(row: sa.Row[Any]) -> ModelPrice:
     tiers = tuple((start, parse_rates(rates)) for start, rates in row.tiers)
-    return Price(parse_rates(row.rates), row.source, tiers)
+    return ModelPrice(parse_rates(row.rates), row.source, tiers)
 
 
-def _columns(price: Price) -> dict[str, Any]:
+def _columns(price: ModelPrice) -> dict[str, Any]:
     tiers = [(start, asdict(rates)) for start, rates in price.tiers]
     rates = asdict(price.rates)
     return {"source": price.source, "rates": rates, "tiers": tiers}

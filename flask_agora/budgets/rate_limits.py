@@ -11,7 +11,7 @@ from flask_agora.values.records import Run
 _MINUTE = 60
 _RETRY_SECONDS = 2
 
-# A run has a lease while it needs a process, so one that waits for a person does not count.
+# Count only runs with a lease, which leaves out those that wait for a person.
 _BUSY_THREADS = sa.select(runs.c.root_thread_id).where(
     runs.c.lease_until > sa.literal_column("0"),
     runs.c.tenant == sa.bindparam("tenant"),
@@ -20,7 +20,7 @@ _BUSY_THREADS = sa.select(runs.c.root_thread_id).where(
 
 
 def admit(tx: Transaction, run: Run) -> None:
-    """In the transaction that accepts a send, so that a refused one is not counted."""
+    """Call this in the transaction that accepts a send, so that a refused send is not counted."""
     limit = tx.settings.rate_limit
     if not (limit.sends_per_minute or limit.concurrent_runs):
         return

@@ -21,7 +21,7 @@ _OWN = {
 
 
 class Commands(AppGroup):
-    """A web process runs none of them, so each is imported when it is asked for."""
+    """Imports each command lazily, since a web process runs none of them."""
 
     def __init__(self, of_features: Mapping[str, str]) -> None:
         super().__init__("agora", help="Check, run and look after the agent.")
@@ -39,7 +39,7 @@ class Commands(AppGroup):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        """An error whose text says it all needs no traceback."""
+        """Print a self-explanatory error without a traceback."""
         try:
             return super().invoke(ctx)
         except (ConfigurationError, Refusal) as error:

@@ -42,7 +42,7 @@ def chat(
 
     With MESSAGE, it takes one turn and exits. Ctrl-C stops an answer, and Ctrl-D leaves.
     """
-    conversation = Conversation(get_runtime(), user_id, tenant, agent, thread_id)
+    conversation = TerminalChat(get_runtime(), user_id, tenant, agent, thread_id)
     actor, _ = conversation.sign_in()
     succeeded = True
     if message is not None:
@@ -59,7 +59,7 @@ def chat(
 
 
 @dataclass
-class Conversation:
+class TerminalChat:
     runtime: Runtime
     user_id: str
     tenant: str | None
@@ -82,7 +82,7 @@ class Conversation:
         return found
 
     def turn(self, text: str) -> bool:
-        """Returns whether it was neither refused nor failed."""
+        """Run one turn. Return false if it was refused or failed."""
         try:
             view = self._run(text)
         except Refusal as refusal:
@@ -104,7 +104,7 @@ class Conversation:
         sent = None
         try:
             # A proposal that is approved here may be executed here, after its run has ended.
-            with runtime.tasks.settled():
+            with runtime.tasks.wait_on_exit():
                 with runtime.app.app_context():
                     sent = runtime.sender.send(submission)
                 self.thread_id = sent.run.thread_id

@@ -9,13 +9,13 @@ from flask import current_app
 from flask.cli import with_appcontext
 
 from flask_agora.cli import cause, check_app, check_features, check_gunicorn, check_services
-from flask_agora.cli.findings import Finding, fail
+from flask_agora.cli.findings import CheckResult, fail
 from flask_agora.compat import unproxied
 from flask_agora.runtime import Runtime
 from flask_agora.values.errors import AgoraError
 from flask_agora.worker import inspection
 
-Check = Callable[[Runtime], Iterable[Finding]]
+Check = Callable[[Runtime], Iterable[CheckResult]]
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
@@ -61,8 +61,8 @@ def check(gunicorn: str | None, wait: float, strict: bool) -> None:
         raise SystemExit(1)
 
 
-def _findings(function: Check, runtime: Runtime) -> Iterator[Finding]:
-    """A check that raises has found something, and the others still run."""
+def _findings(function: Check, runtime: Runtime) -> Iterator[CheckResult]:
+    """Run one check. An exception becomes a finding, and the other checks still run."""
     try:
         yield from function(runtime)
     except AgoraError as error:
@@ -71,7 +71,7 @@ def _findings(function: Check, runtime: Runtime) -> Iterator[Finding]:
         yield fail(f"{type(error).__name__}: {cause(error)}")
 
 
-def _show(topic: str, finding: Finding) -> None:
+def _show(topic: str, finding: CheckResult) -> None:
     level = click.style(f"{finding.level:<5}", fg=_COLOURS[finding.level])
     click.echo(f"{level}{topic:<10}{finding.text}")
     if finding.fix:

@@ -8,7 +8,7 @@ from flask import Flask
 from flask.sessions import SecureCookieSessionInterface
 
 from flask_agora.budgets.prices.lookup import unpriced
-from flask_agora.cli.findings import Finding, fail, ok, warn
+from flask_agora.cli.findings import CheckResult, fail, ok, warn
 from flask_agora.host.functions import name_of
 from flask_agora.host.settings import PREFIX, Settings
 from flask_agora.host.tools import REQUESTER
@@ -18,7 +18,7 @@ from flask_agora.runtime import Runtime
 from flask_agora.web import ASSETS
 
 
-def app(runtime: Runtime) -> Iterator[Finding]:
+def app(runtime: Runtime) -> Iterator[CheckResult]:
     yield ok(f"{runtime.app.name} serves the agent at {runtime.settings.url_prefix}/.")
     if runtime.jobs.eager:
         yield warn(
@@ -44,7 +44,7 @@ def app(runtime: Runtime) -> Iterator[Finding]:
             yield fail(f"The readiness check {name_of(check)} failed.")
 
 
-def declarations(runtime: Runtime) -> Iterator[Finding]:
+def declarations(runtime: Runtime) -> Iterator[CheckResult]:
     runtime.app.extensions["agora"].equip(runtime)
     kinds = [tool.kind for tool in runtime.declarations.tools.values()]
     yield ok(
@@ -53,7 +53,7 @@ def declarations(runtime: Runtime) -> Iterator[Finding]:
     )
 
 
-def identity(runtime: Runtime) -> Iterator[Finding]:
+def identity(runtime: Runtime) -> Iterator[CheckResult]:
     callback, tools = runtime.declarations.callback, runtime.declarations.tools
     manager = getattr(runtime.app, "login_manager", None)
     if "identity_loader" in callback:
@@ -83,7 +83,7 @@ def identity(runtime: Runtime) -> Iterator[Finding]:
         )
 
 
-def _flask_login(app: Flask, manager: Any) -> Finding:
+def _flask_login(app: Flask, manager: Any) -> CheckResult:
     if not manager.request_callback:
         if not manager.user_callback:
             return fail("Flask-Login cannot load a user.", "Register @login_manager.user_loader.")
@@ -92,7 +92,7 @@ def _flask_login(app: Flask, manager: Any) -> Finding:
     return ok("Users come from Flask-Login.")
 
 
-def models(runtime: Runtime) -> Iterator[Finding]:
+def models(runtime: Runtime) -> Iterator[CheckResult]:
     for provider in {id(each): each for each in runtime.catalog.configured()}.values():
         try:
             if check := getattr(provider, "check", None):

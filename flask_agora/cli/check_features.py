@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from flask_agora.cli.findings import Finding, fail, ok, warn
+from flask_agora.cli.findings import CheckResult, fail, ok, warn
 from flask_agora.features.skills.plugin import Skills
 from flask_agora.runtime import Runtime
 from flask_agora.values.actors import Actor
 
 
-def settings(runtime: Runtime) -> Iterator[Finding]:
+def settings(runtime: Runtime) -> Iterator[CheckResult]:
     for key in runtime.app.extensions["agora"].late_settings.names():
         yield warn(
             f"{key} was set after init_app, so it has no effect.",
@@ -16,8 +16,8 @@ def settings(runtime: Runtime) -> Iterator[Finding]:
         )
 
 
-def skills(runtime: Runtime) -> Iterator[Finding]:
-    """It follows the check of the tools, which installs the features."""
+def skills(runtime: Runtime) -> Iterator[CheckResult]:
+    """Must run after the check of the tools, which installs the features."""
     if (feature := runtime.plugin(Skills)) is None:
         return
     problems = feature.problems(Actor("0"))

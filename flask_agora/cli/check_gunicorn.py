@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from flask_agora.cli.findings import Finding, fail, ok, warn
+from flask_agora.cli.findings import CheckResult, fail, ok, warn
 from flask_agora.messages import Json
 from flask_agora.runtime import Runtime
 
@@ -18,7 +18,7 @@ _PATCH_FIRST = "Open the config file with `from gevent import monkey; monkey.pat
 _COOPERATIVE_DRIVERS = {"psycopg2": "postgresql+psycopg", "mysqldb": "mysql+pymysql"}
 
 
-def server(runtime: Runtime, options: str | None) -> Iterator[Finding]:
+def server(runtime: Runtime, options: str | None) -> Iterator[CheckResult]:
     has_defaults = Path("gunicorn.conf.py").exists() or "GUNICORN_CMD_ARGS" in os.environ
     if options is None and not has_defaults:
         yield ok("Not checked: there is no gunicorn.conf.py here. --gunicorn takes its options.")
@@ -37,7 +37,7 @@ def server(runtime: Runtime, options: str | None) -> Iterator[Finding]:
     yield from problems or [ok(f"gevent workers, {facts['worker_connections']} connections each.")]
 
 
-def _problems(runtime: Runtime, facts: Json) -> Iterator[Finding]:
+def _problems(runtime: Runtime, facts: Json) -> Iterator[CheckResult]:
     kind, use_gevent = facts["worker_class"], 'Set worker_class = "gevent".'
     if "gevent" in kind.lower():
         yield from _gevent(runtime, facts)
@@ -59,7 +59,7 @@ def _problems(runtime: Runtime, facts: Json) -> Iterator[Finding]:
         )
 
 
-def _gevent(runtime: Runtime, facts: Json) -> Iterator[Finding]:
+def _gevent(runtime: Runtime, facts: Json) -> Iterator[CheckResult]:
     if find_spec("gevent") is None:
         yield fail("gevent is not installed.", _INSTALL)
     if facts["psycopg_blocks"]:

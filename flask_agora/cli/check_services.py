@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from redis import RedisError
 
 from flask_agora.cli import cause
-from flask_agora.cli.findings import Finding, fail, ok, warn
+from flask_agora.cli.findings import CheckResult, fail, ok, warn
 from flask_agora.compat import pre_pings
 from flask_agora.messages import Json
 from flask_agora.runtime import Runtime
@@ -22,7 +22,7 @@ _CLOCKS = {
 }
 
 
-def database(runtime: Runtime) -> Iterator[Finding]:
+def database(runtime: Runtime) -> Iterator[CheckResult]:
     store = runtime.app.extensions["agora"].open_store()
     try:
         yield from _tables(runtime, store)
@@ -31,7 +31,7 @@ def database(runtime: Runtime) -> Iterator[Finding]:
     yield from _host_pool(runtime)
 
 
-def _tables(runtime: Runtime, store: Store) -> Iterator[Finding]:
+def _tables(runtime: Runtime, store: Store) -> Iterator[CheckResult]:
     url = store.engine.url.set(query={})
     try:
         stored = migrate.stored_version(store)
@@ -66,7 +66,7 @@ def _may_create_tables(store: Store) -> bool:
         return bool(connection.scalar(sa.select(allowed)))
 
 
-def _backlog(runtime: Runtime) -> Iterator[Finding]:
+def _backlog(runtime: Runtime) -> Iterator[CheckResult]:
     run, approval = rows.runs.c, rows.approvals.c
     late = time.time() - 2 * runtime.settings.lease_seconds
     count = sa.select(sa.func.count())
@@ -88,7 +88,7 @@ def _backlog(runtime: Runtime) -> Iterator[Finding]:
         )
 
 
-def _clock(runtime: Runtime, store: Store) -> Iterator[Finding]:
+def _clock(runtime: Runtime, store: Store) -> Iterator[CheckResult]:
     if query := _CLOCKS.get(store.dialect):
         with store.read() as connection:
             before = time.time()
@@ -102,7 +102,7 @@ def _clock(runtime: Runtime, store: Store) -> Iterator[Finding]:
             )
 
 
-def _host_pool(runtime: Runtime) -> Iterator[Finding]:
+def _host_pool(runtime: Runtime) -> Iterator[CheckResult]:
     extension = runtime.app.extensions.get("sqlalchemy")
     engine = extension and extension.engines.get(None)
     if engine is None:
@@ -121,7 +121,7 @@ def _host_pool(runtime: Runtime) -> Iterator[Finding]:
         )
 
 
-def jobs(runtime: Runtime, wait: float) -> Iterator[Finding]:
+def jobs(runtime: Runtime, wait: float) -> Iterator[CheckResult]:
     if runtime.jobs.redis is None:
         yield ok("Without AGORA_REDIS_URL, jobs run in the web processes.")
         return
@@ -161,7 +161,7 @@ def _ask_a_worker(runtime: Runtime, wait: float) -> Json | None:
         job.delete()
 
 
-def _compare(ours: Json, theirs: Json) -> Iterator[Finding]:
+def _compare(ours: Json, theirs: Json) -> Iterator[CheckResult]:
     differing = sorted({name for name, _ in ours["tools"].items() ^ theirs["tools"].items()})
     if theirs["database"] != ours["database"]:
         yield fail(

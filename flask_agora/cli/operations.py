@@ -40,7 +40,7 @@ def sweep() -> None:
     """Recover lapsed runs, expire approvals and resend lost jobs, once."""
     runtime = get_runtime()
     # A run that is recovered here goes on in this process, which must stay until it is done.
-    with runtime.tasks.settled():
+    with runtime.tasks.wait_on_exit():
         done = runtime.sweeper.sweep()
     runtime.hub.flush()
     for what, count in sorted(done.items()):

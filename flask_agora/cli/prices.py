@@ -7,7 +7,7 @@ from flask.cli import AppGroup
 
 from flask_agora.budgets.corrections import Corrections
 from flask_agora.budgets.prices import models_dev
-from flask_agora.budgets.prices.rates import Price
+from flask_agora.budgets.prices.rates import ModelPrice
 from flask_agora.runtime import get_runtime
 
 prices = AppGroup("prices", help="Show, fetch and correct what models cost.")
@@ -54,6 +54,6 @@ def correct(model: str, since: datetime) -> None:
     click.echo(f"Calls corrected: {done.entries}. Difference: {done.usd.normalize():+f} USD.")
 
 
-def _describe(price: Price) -> str:
+def _describe(price: ModelPrice) -> str:
     rates = price.rates
     return f"{rates.input:f} in, {rates.output:f} out, USD per million tokens ({price.source})"

@@ -9,11 +9,11 @@ from flask_agora.console.queries import (
     AuditFilter,
     BudgetFilter,
     CallFilter,
+    DateRange,
     Listing,
     Ranking,
     RunFilter,
-    Span,
-    Transcript,
+    TranscriptQuery,
 )
 from flask_agora.console.reading import reading
 from flask_agora.console.shapes import (
@@ -35,8 +35,8 @@ from flask_agora.values.shapes import AuditEntryView, Page
 routes = Routes(access="governance")
 
 
-@routes.get("/governance/spend/model", query=Span)
-def governance_spend_by_model(caller: Caller, query: Span) -> SpendByModelView:
+@routes.get("/governance/spend/model", query=DateRange)
+def governance_spend_by_model(caller: Caller, query: DateRange) -> SpendByModelView:
     """Requests, tokens and cost of each model, the dearest first, and their total."""
     with reading(caller, query) as now:
         return totals.spend_by_model(now, query)
@@ -56,22 +56,22 @@ def governance_spend_by_tenant(caller: Caller, query: Ranking) -> Page[SpendView
         return ranking.top_spenders(now, "tenant", query)
 
 
-@routes.get("/governance/usage/trend", query=Span)
-def governance_usage_trend(caller: Caller, query: Span) -> Page[SpendView]:
+@routes.get("/governance/usage/trend", query=DateRange)
+def governance_usage_trend(caller: Caller, query: DateRange) -> Page[SpendView]:
     """Requests, tokens and cost of each day that had any."""
     with reading(caller, query) as now:
         return {"items": totals.usage_trend(now, query), "nextCursor": None}
 
 
-@routes.get("/governance/tools/stats", query=Span)
-def governance_tool_stats(caller: Caller, query: Span) -> Page[ToolStatsView]:
+@routes.get("/governance/tools/stats", query=DateRange)
+def governance_tool_stats(caller: Caller, query: DateRange) -> Page[ToolStatsView]:
     """How often each tool was called, with what outcomes, and how long it took."""
     with reading(caller, query) as now:
         return {"items": totals.tool_stats(now, query), "nextCursor": None}
 
 
-@routes.get("/governance/reliability", query=Span)
-def governance_reliability(caller: Caller, query: Span) -> ReliabilityView:
+@routes.get("/governance/reliability", query=DateRange)
+def governance_reliability(caller: Caller, query: DateRange) -> ReliabilityView:
     """The outcomes of runs: in all, by agent, by error and by day."""
     with reading(caller, query) as now:
         return totals.reliability(now, query)
@@ -98,8 +98,8 @@ def governance_threads(caller: Caller, query: Listing) -> Page[ListedThreadView]
         return listings.threads(now, query)
 
 
-@routes.get("/governance/threads/<id>", query=Transcript)
-def governance_thread(caller: Caller, id: str, query: Transcript) -> TranscriptView:
+@routes.get("/governance/threads/<id>", query=TranscriptQuery)
+def governance_thread(caller: Caller, id: str, query: TranscriptQuery) -> TranscriptView:
     """A thread and a page of its messages."""
     with reading(caller) as now:
         return traces.thread_detail(now, id, query)

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from flask_agora.budgets.prices.rates import doubt
 from flask_agora.console import ranking, totals
-from flask_agora.console.queries import BudgetFilter, Ranking, Span, month_of, today
+from flask_agora.console.queries import BudgetFilter, DateRange, Ranking, month_of, today
 from flask_agora.console.reading import Reading
 from flask_agora.console.shapes import SpendView
 from flask_agora.runtime import Runtime
@@ -44,7 +44,7 @@ class PriceView(TypedDict):
 
 
 def accounts(reading: Reading, query: BudgetFilter) -> BudgetsView:
-    """The budgets of a page of this month's spenders, the dearest first, and the shared ones."""
+    """The budgets of a page of this month's spenders, the costliest first, and the shared ones."""
     first, last = month_of(today())
     paging = query.model_dump(include={"limit", "cursor"}, exclude_unset=True)
     month = {"from": first, "to": last}
@@ -92,9 +92,10 @@ def runs_the_deployment(reading: Reading) -> bool:
 
 
 def models(reading: Reading) -> list[str]:
-    """Those that the app is set up with, and those that the reader's rows have used."""
+    """The models that the app is set up with, and those that the reader's rows have used."""
     used = [
-        each["modelId"] for each in totals.spend_by_model(reading, Span.model_validate({}))["items"]
+        each["modelId"]
+        for each in totals.spend_by_model(reading, DateRange.model_validate({}))["items"]
     ]
     return sorted({*reading.runtime.prices.models(), *used})
 

@@ -61,7 +61,7 @@ def _work(reading: Reading) -> _Work:
     of_actions = reading.within(_a.tenant), _a.status.in_(unsettled)
     first = sa.select(ledger.c.id).where(uncounted(ledger), reading.within(ledger.c.tenant))
     oldest = connection.scalar(first.order_by(ledger.c.id).limit(1))
-    # A correction is dated like the call that it corrects, but its id begins with the true time.
+    # A correction is dated like the call that it corrects, so read the real time from its id.
     behind = oldest is not None and int(oldest[:13], 16) / 1e6 < now - _SWEEP_IS_LATE
     return {
         "runs": runs | {"lapsed": connection.scalar(lapsed) or 0},

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from flask_agora.console import listings, traces, views
-from flask_agora.console.queries import Listing, Transcript
+from flask_agora.console.queries import Listing, TranscriptQuery
 from flask_agora.console.reading import reading
 from flask_agora.console.shapes import ListedThreadView, RunView, TraceView
 from flask_agora.routing.bodies import Paging, page_of
@@ -39,15 +39,15 @@ def inspector_sessions(caller: Caller, query: Listing) -> Page[SessionView]:
     return {"items": items, "nextCursor": page["nextCursor"]}
 
 
-@routes.get("/__inspector/sessions/<id>/messages", query=Transcript)
-def inspector_messages(caller: Caller, id: str, query: Transcript) -> Page[MessageView]:
+@routes.get("/__inspector/sessions/<id>/messages", query=TranscriptQuery)
+def inspector_messages(caller: Caller, id: str, query: TranscriptQuery) -> Page[MessageView]:
     """A thread's messages, from the first."""
     with reading(caller) as now:
         return traces.transcript(now, now.get(rows.threads, id, "thread"), query)
 
 
-@routes.get("/__inspector/sessions/<id>/trace", query=Transcript)
-def inspector_trace(caller: Caller, id: str, query: Transcript) -> TraceView:
+@routes.get("/__inspector/sessions/<id>/trace", query=TranscriptQuery)
+def inspector_trace(caller: Caller, id: str, query: TranscriptQuery) -> TraceView:
     """A thread's runs, from the first, each a tree of model calls, calls, approvals and runs."""
     with reading(caller) as now:
         return traces.thread_trace(now, now.get(rows.threads, id, "thread"), query)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from flask_agora.console import views
-from flask_agora.console.queries import ApprovalFilter, CallFilter, Listing, RunFilter, Span
+from flask_agora.console.queries import ApprovalFilter, CallFilter, DateRange, Listing, RunFilter
 from flask_agora.console.reading import Reading
 from flask_agora.console.shapes import (
     GovernedApprovalView,
@@ -33,7 +33,7 @@ _EXCERPT = 200
 
 
 def _during(
-    table: sa.Table, span: Span, *, after: str | None = None, before: str | None = None
+    table: sa.Table, span: DateRange, *, after: str | None = None, before: str | None = None
 ) -> Iterator[Any]:
     """One bound at each end. Given two, SQLite would seek to either and scan to the other."""
     if after := max(after or "", first_id_at(span.since) if span.since else ""):
@@ -90,7 +90,7 @@ def _correct_costs(reading: Reading, usages: dict[str, UsageView]) -> None:
 
 
 def threads(reading: Reading, query: Listing) -> Page[ListedThreadView]:
-    """By their latest runs, which spares every turn an index on the time of a thread's last use."""
+    """Threads ordered by their latest run, which avoids an index on a thread's last use."""
     latest = _r.number >= _of_thread(_t.runs, _t.root_id.is_(None))
     select = sa.select(_r.id, _r.thread_id, _r.status).where(latest)
     filters = {"owner": query.actor}
@@ -114,7 +114,7 @@ def calls(reading: Reading, query: CallFilter) -> Page[ListedCallView]:
 
 
 def find_approvals(reading: Reading, query: ApprovalFilter) -> tuple[list[Approval], int]:
-    """A page and one more, and the page's size. Pending ones come oldest first."""
+    """One page plus one row, and the page's size. Pending approvals come oldest first."""
     table, size = rows.approvals.table, query.size(reading.runtime.settings.limits)
     filters = {"owner": query.actor, "status": query.status}
     select = table.select().where(*_matching(reading, table, filters)).limit(size + 1)

@@ -24,7 +24,7 @@ class Scoped(Body):
     """Narrows what the caller may see. It never widens it."""
 
 
-class Span(Scoped):
+class DateRange(Scoped):
     """UTC days, both included."""
 
     first: Day | None = Field(None, alias="from")
@@ -42,15 +42,15 @@ class Span(Scoped):
 
     @property
     def until(self) -> int | None:
-        """The first second after it."""
+        """The first second after the last day."""
         return start_of(self.last + timedelta(1)) if self.last else None
 
 
-class Ranking(Span, Paging):
+class Ranking(DateRange, Paging):
     cursor: Offset | None = None
 
 
-class Listing(Span, Paging):
+class Listing(DateRange, Paging):
     actor: Name | None = None
 
 
@@ -61,7 +61,7 @@ class RunFilter(Listing):
     )
 
 
-class CallFilter(Span, Paging):
+class CallFilter(DateRange, Paging):
     tool: Name | None = None
     status: Name | None = None
 
@@ -85,7 +85,7 @@ class AuditExport(AuditFilter):
     format: Literal["csv", "jsonl"] = "csv"
 
 
-class Transcript(Paging):
+class TranscriptQuery(Paging):
     cursor: Offset | None = None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_agora.console import totals
-from flask_agora.console.queries import Ranking, Span
+from flask_agora.console.queries import DateRange, Ranking
 from flask_agora.console.reading import Reading
 from flask_agora.console.shapes import SpendView
 from flask_agora.features.rollups.tables import spenders
@@ -16,7 +16,7 @@ from flask_agora.values.shapes import Page
 
 
 def top_spenders(reading: Reading, kind: str, query: Ranking) -> Page[SpendView]:
-    """A page of actors or tenants, the dearest first. The cursor is how many came before."""
+    """A page of actors or tenants, the costliest first. The cursor is an offset."""
     start, size = int(query.cursor or 0), query.size(reading.runtime.settings.limits)
     page = _ranked(reading, kind, query).offset(start).limit(size + 1)
     found = reading.connection.execute(page).mappings().all()
@@ -26,7 +26,7 @@ def top_spenders(reading: Reading, kind: str, query: Ranking) -> Page[SpendView]
     }
 
 
-def _ranked(reading: Reading, kind: str, span: Span) -> sa.Select[Any]:
+def _ranked(reading: Reading, kind: str, span: DateRange) -> sa.Select[Any]:
     spend = sa.union_all(_counted(reading, kind, span), _uncounted(reading, kind, span)).subquery()
     sums = {
         name: sa.func.coalesce(sa.func.sum(spend.c[name]), 0).label(name) for name in SPEND.measures
@@ -39,7 +39,7 @@ def _ranked(reading: Reading, kind: str, span: Span) -> sa.Select[Any]:
     return sa.select(*spender, *sums.values()).group_by(*spender).order_by(*map(sa.desc, order))
 
 
-def _counted(reading: Reading, kind: str, span: Span) -> sa.Select[Any]:
+def _counted(reading: Reading, kind: str, span: DateRange) -> sa.Select[Any]:
     column = spenders.c
     return sa.select(column.within, column.name, *(column[name] for name in SPEND.measures)).where(
         column.kind == kind,
@@ -48,7 +48,7 @@ def _counted(reading: Reading, kind: str, span: Span) -> sa.Select[Any]:
     )
 
 
-def _uncounted(reading: Reading, kind: str, span: Span) -> sa.Select[Any]:
+def _uncounted(reading: Reading, kind: str, span: DateRange) -> sa.Select[Any]:
     """The same columns, from the ledger rows that no sweep has added to the totals yet."""
     column = ledger.c
     name = column.owner if kind == "actor" else sa.literal("")

@@ -1,4 +1,4 @@
-"""One look at the store: at one moment, within one tenant's rows, with actors named at the end."""
+"""A consistent snapshot of the store, limited to one tenant, with actors named at the end."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import sqlalchemy as sa
 
 from flask_agora.console.queries import NO_TENANT, Scoped
-from flask_agora.features.rollups.totals import Source, Totals, add_up, uncounted
+from flask_agora.features.rollups.totals import CountedTable, Totals, add_up, uncounted
 from flask_agora.governance import audit
 from flask_agora.host.callbacks import as_text
 from flask_agora.messages import Json
@@ -29,7 +29,7 @@ class Reading:
         self, runtime: Runtime, connection: sa.Connection, tenant: str | AllTenants
     ) -> None:
         self.runtime, self.connection, self.tenant = runtime, connection, tenant
-        self._tails: dict[Source, Totals] = {}
+        self._tails: dict[CountedTable, Totals] = {}
         self._viewed: Json | None = None
         self._unlabelled: list[tuple[Json, str]] = []
 
@@ -45,7 +45,7 @@ class Reading:
             raise not_found(what)
         return record
 
-    def tail(self, source: Source) -> Totals:
+    def tail(self, source: CountedTable) -> Totals:
         """What the rows that no sweep has counted yet add to the rollups."""
         if source not in self._tails:
             table = source.table
@@ -107,7 +107,7 @@ def tenant_of(caller: Caller, asked: str | None = None) -> str | AllTenants:
 
 @contextmanager
 def reading(caller: Caller, query: Scoped | None = None) -> Iterator[Reading]:
-    """A snapshot, since a sweep between two statements would have rows seen twice or never."""
+    """Read in a snapshot, or a sweep between two statements could double or hide rows."""
     store = caller.runtime.store
     tenant = tenant_of(caller, query.tenant if query else None)
     with store.read() as connection:

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_agora.console.queries import FIRST_DAY, LAST_DAY, Span, month_of, today
+from flask_agora.console.queries import FIRST_DAY, LAST_DAY, DateRange, month_of, today
 from flask_agora.console.reading import Reading
 from flask_agora.console.shapes import (
     Outcomes,
@@ -25,7 +25,7 @@ from flask_agora.features.rollups.totals import (
     MEASURES,
     RUNS,
     SPEND,
-    Source,
+    CountedTable,
     Sums,
     in_month,
     period_of,
@@ -40,11 +40,11 @@ _c = rollups.c
 _SUMS = [sa.func.sum(_c[name]).label(name) for name in MEASURES]
 
 
-def days_of(span: Span) -> range:
+def days_of(span: DateRange) -> range:
     return range(period_of(span.first or FIRST_DAY), period_of(span.last or LAST_DAY) + 1)
 
 
-def fewest_periods(span: Span) -> set[int]:
+def fewest_periods(span: DateRange) -> set[int]:
     """Whole months where they fit, and days at the edges."""
     if not (span.first or span.last):
         return {ALL_TIME}
@@ -78,7 +78,7 @@ def _fetch(reading: Reading, query: sa.Select[Any]) -> Groups:
     return groups
 
 
-def grouped(reading: Reading, source: Source, kind: str, periods: Periods, by: str) -> Groups:
+def grouped(reading: Reading, source: CountedTable, kind: str, periods: Periods, by: str) -> Groups:
     """Totals by a part of their key. Each also has its number of rows under each status."""
     within = EVERY_TENANT if reading.tenant is ALL_TENANTS else reading.tenant
     query = sa.select(_c[by], _c.status, *_SUMS).group_by(_c[by], _c.status)
@@ -125,7 +125,7 @@ def _dearest_first(groups: dict[Any, Sums]) -> list[tuple[Any, Sums]]:
     return sorted(groups.items(), key=rank, reverse=True)
 
 
-def spend_by_model(reading: Reading, span: Span) -> SpendByModelView:
+def spend_by_model(reading: Reading, span: DateRange) -> SpendByModelView:
     groups = grouped(reading, SPEND, "model", fewest_periods(span), "name")
     items: list[SpendView] = [
         {"modelId": model, **spend_view(sums), "failedRequests": sums["failed"] + sums["lost"]}
@@ -134,7 +134,7 @@ def spend_by_model(reading: Reading, span: Span) -> SpendByModelView:
     return {"items": items, "nextCursor": None, "total": spend_view(_total(groups.values()))}
 
 
-def usage_trend(reading: Reading, span: Span) -> list[SpendView]:
+def usage_trend(reading: Reading, span: DateRange) -> list[SpendView]:
     groups = grouped(reading, SPEND, "model", days_of(span), "period")
     return [{"day": _iso_day(day), **spend_view(sums)} for day, sums in groups.items()]
 
@@ -161,13 +161,13 @@ def _busiest_first(groups: Groups) -> list[tuple[Any, Sums]]:
     return sorted(groups.items(), key=lambda group: -group[1]["number"])
 
 
-def run_outcomes(reading: Reading, span: Span) -> OutcomesByAgent:
+def run_outcomes(reading: Reading, span: DateRange) -> OutcomesByAgent:
     agents = grouped(reading, RUNS, "agent", fewest_periods(span), "name")
     by_agent = [{"agent": name, **_outcomes_view(sums)} for name, sums in _busiest_first(agents)]
     return {**_outcomes_view(_total(agents.values())), "byAgent": by_agent}
 
 
-def reliability(reading: Reading, span: Span) -> ReliabilityView:
+def reliability(reading: Reading, span: DateRange) -> ReliabilityView:
     errors = grouped(reading, RUNS, "error", fewest_periods(span), "name")
     days = grouped(reading, RUNS, "agent", days_of(span), "period")
     return {
@@ -190,6 +190,6 @@ def tool_view(name: str, sums: Sums) -> ToolStatsView:
     }
 
 
-def tool_stats(reading: Reading, span: Span) -> list[ToolStatsView]:
+def tool_stats(reading: Reading, span: DateRange) -> list[ToolStatsView]:
     groups = grouped(reading, CALLS, "tool", fewest_periods(span), "name")
     return [tool_view(name, sums) for name, sums in _busiest_first(groups)]

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_agora.console import views
-from flask_agora.console.queries import Transcript
+from flask_agora.console.queries import TranscriptQuery
 from flask_agora.console.reading import Reading
 from flask_agora.console.shapes import RunDetailView, SpanView, TraceView, TranscriptView
 from flask_agora.messages import Message
@@ -27,7 +27,7 @@ _r, _m = rows.runs.c, messages.c
 
 
 @dataclass
-class Span:
+class TraceSpan:
     """A line of a trace."""
 
     kind: str
@@ -39,9 +39,9 @@ class Span:
     """``None`` while it goes on."""
     details: Any
     """The view of its run, ledger entry, call or approval, according to ``kind``."""
-    children: list["Span"] = field(default_factory=list)
+    children: list["TraceSpan"] = field(default_factory=list)
 
-    def walk(self, depth: int = 0) -> Iterator[tuple[int, "Span"]]:
+    def walk(self, depth: int = 0) -> Iterator[tuple[int, "TraceSpan"]]:
         yield depth, self
         for child in self.children:
             yield from child.walk(depth + 1)
@@ -76,7 +76,7 @@ class Trace:
         self._approvals_of = _grouped(self.approvals, "run_id")
         self._children_of = _grouped(self.sub_runs, "parent_id")
 
-    def span(self, run: Run) -> Span:
+    def span(self, run: Run) -> TraceSpan:
         children = [
             *(self._model(entry) for entry in self._entries_of[run.id] if not entry.corrects),
             *map(self._call, self._calls_of[run.id]),
@@ -87,29 +87,31 @@ class Trace:
         details = views.run(self._reading, run)
         details["usage"]["costUsd"] = self.cost(self._entries_of[run.id])
         start = run.started_at or run.created_at
-        return Span("run", run.agent, run.status, start, run.ended_at, details, children)
+        return TraceSpan("run", run.agent, run.status, start, run.ended_at, details, children)
 
     def cost(self, entries: Sequence[Any]) -> float | None:
-        """In USD, with later corrections; ``None`` if that of any call is unknown."""
+        """The cost in USD, with later corrections; ``None`` if any call's cost is unknown."""
         if any(each.cost is None and not self._corrections_of[each.id] for each in entries):
             return None
         return float(to_usd(sum(entry.cost or 0 for entry in entries)))
 
-    def _model(self, entry: Any) -> Span:
+    def _model(self, entry: Any) -> TraceSpan:
         cost = self.cost([entry, *self._corrections_of[entry.id]])
         details = views.ledger_entry(entry) | {"costUsd": cost}
         start = entry.started_at or entry.created_at
-        return Span("model", entry.model, entry.outcome, start, entry.created_at, details)
+        return TraceSpan("model", entry.model, entry.outcome, start, entry.created_at, details)
 
-    def _call(self, call: Call) -> Span:
+    def _call(self, call: Call) -> TraceSpan:
         start = call.started_at or call.ended_at or call.created_at
         details = views.whole_call(self._reading, call)
-        return Span("call", call.tool, call.status, start, call.ended_at, details)
+        return TraceSpan("call", call.tool, call.status, start, call.ended_at, details)
 
-    def _approval(self, approval: Approval) -> Span:
+    def _approval(self, approval: Approval) -> TraceSpan:
         end = approval.decided_at or approval.settled_at
         details = views.approval(self._reading, approval)
-        return Span("approval", approval.tool, approval.status, approval.created_at, end, details)
+        return TraceSpan(
+            "approval", approval.tool, approval.status, approval.created_at, end, details
+        )
 
 
 def _grouped(items: Sequence[Any], attribute: str) -> defaultdict[str, list[Any]]:
@@ -133,7 +135,7 @@ def _messages(reading: Reading, *conditions: Any, most: int | None = None) -> li
     return [Message(**{**row, "metadata": row["metadata"] or {}}) for row in found]
 
 
-def run_detail(reading: Reading, id: str) -> tuple[RunDetailView, Span]:
+def run_detail(reading: Reading, id: str) -> tuple[RunDetailView, TraceSpan]:
     run = reading.get(rows.runs, id, "run")
     reading.viewed(run)
     trace = Trace(reading, [run])
@@ -152,7 +154,7 @@ def run_detail(reading: Reading, id: str) -> tuple[RunDetailView, Span]:
     return detail, span
 
 
-def transcript(reading: Reading, thread: Thread, query: Transcript) -> Page[MessageView]:
+def transcript(reading: Reading, thread: Thread, query: TranscriptQuery) -> Page[MessageView]:
     """A page of stored messages, from the start. Each may be several in AG-UI's shape."""
     reading.viewed(thread)
     size = query.size(reading.runtime.settings.limits)
@@ -162,7 +164,7 @@ def transcript(reading: Reading, thread: Thread, query: Transcript) -> Page[Mess
     return {"items": message_views(found[:size]), "nextCursor": next_cursor}
 
 
-def thread_detail(reading: Reading, id: str, query: Transcript) -> TranscriptView:
+def thread_detail(reading: Reading, id: str, query: TranscriptQuery) -> TranscriptView:
     thread = reading.get(rows.threads, id, "thread")
     page = transcript(reading, thread, query)
     return {
@@ -172,7 +174,7 @@ def thread_detail(reading: Reading, id: str, query: Transcript) -> TranscriptVie
     }
 
 
-def thread_trace(reading: Reading, thread: Thread, query: Transcript) -> TraceView:
+def thread_trace(reading: Reading, thread: Thread, query: TranscriptQuery) -> TraceView:
     """A page of a thread's runs, from the first, each as a tree of spans."""
     reading.viewed(thread)
     size = query.size(reading.runtime.settings.limits)

@@ -1,4 +1,4 @@
-"""Read the files that people bring, or say why one cannot be read."""
+"""Reads uploaded and ingested files, or says why one cannot be read."""
 
 import html
 import re

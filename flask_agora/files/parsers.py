@@ -20,7 +20,7 @@ _MAX_HEADING = 200
 _SAMPLE = 16_000
 
 
-class Section(NamedTuple):
+class TextSection(NamedTuple):
     text: str
     heading: str = ""
     page: int | None = None
@@ -30,7 +30,7 @@ class Section(NamedTuple):
 
 class Parsed(NamedTuple):
     title: str | None
-    sections: list[Section]
+    sections: list[TextSection]
 
 
 def parse(name: str, data: bytes) -> Parsed:
@@ -50,7 +50,7 @@ def markdown(text: str) -> Parsed:
         if field := _TITLE_FIELD.search(front[1]):
             title = field[1].strip().strip("\"'")
         if rest := _TITLE_FIELD.sub("", front[1]).strip():
-            sections.append(Section(rest))
+            sections.append(TextSection(rest))
 
     lines = text.split("\n")
     path: dict[int, str] = {}
@@ -58,13 +58,13 @@ def markdown(text: str) -> Parsed:
     for level, heading, first, last in _headings(text):
         # A heading with nothing under it stays with the section that follows.
         if any(line.strip() for line in lines[body:first]):
-            sections.append(Section("\n".join(lines[start:first]), " > ".join(path.values())))
+            sections.append(TextSection("\n".join(lines[start:first]), " > ".join(path.values())))
             start = first
         path = {depth: name for depth, name in path.items() if depth < level} | {level: heading}
         body = last
         if level == 1 and not title:
             title = heading
-    sections.append(Section("\n".join(lines[start:]), " > ".join(path.values())))
+    sections.append(TextSection("\n".join(lines[start:]), " > ".join(path.values())))
     return Parsed(title, sections)
 
 
@@ -103,10 +103,10 @@ def _table(name: str, text: str) -> Parsed:
     filled = [1 + sum(map(bool, row[1:])) for row in rows[:50]]
     at = filled.index(max(filled))
     lines = [" | ".join(row).rstrip(" |") for row in rows]
-    sections = [Section("\n".join(lines[:at]))]
+    sections = [TextSection("\n".join(lines[:at]))]
     if body := "\n".join(lines[at + 1 :]):
-        return Parsed(None, [*sections, Section(body, header=lines[at])])
-    return Parsed(None, [*sections, Section(lines[at])])
+        return Parsed(None, [*sections, TextSection(body, header=lines[at])])
+    return Parsed(None, [*sections, TextSection(lines[at])])
 
 
 def _rows(name: str, text: str) -> Iterator[list[str]]:
@@ -131,14 +131,14 @@ def _pdf(name: str, data: bytes) -> Parsed:
     if not any(page.strip() for page in pages):
         message = f"{name} holds no text. If it is a scan, run it through OCR first."
         raise Refusal(422, "file_empty", message)
-    return Parsed(None, [Section(text, page=number) for number, text in enumerate(pages, 1)])
+    return Parsed(None, [TextSection(text, page=number) for number, text in enumerate(pages, 1)])
 
 
 _TEXT_PARSERS: dict[str, Callable[[str, str], Parsed]] = {
     ".md": lambda name, text: markdown(text),
     ".markdown": lambda name, text: markdown(text),
-    ".txt": lambda name, text: Parsed(None, [Section(text)]),
-    ".rst": lambda name, text: Parsed(None, [Section(text)]),
+    ".txt": lambda name, text: Parsed(None, [TextSection(text)]),
+    ".rst": lambda name, text: Parsed(None, [TextSection(text)]),
     ".html": _html,
     ".htm": _html,
     ".csv": _table,

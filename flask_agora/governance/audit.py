@@ -58,10 +58,11 @@ def record(
     owner: str | None = None,
     content: Json | None = None,
 ) -> None:
-    """Add an entry, in the transaction that does what it tells of.
+    """Add an entry, in the same transaction as the change that it records.
 
-    ``facts`` stay for ever. ``content`` goes when its ``owner``, a user of ``tenant``, is erased;
-    without one, when ``actor`` is. Only governors of all tenants see an ``ALL_TENANTS`` entry.
+    ``facts`` stay for ever. ``content`` is deleted when its ``owner``, a user of ``tenant``, is
+    erased; without an owner, when ``actor`` is. Only governors of all tenants see an
+    ``ALL_TENANTS`` entry.
     """
     id, of_tenant = new_id(), None if tenant is ALL_TENANTS else tenant
     entry = {"id": id, "of_tenant": of_tenant, "event": event, "subject": subject[:191]}
@@ -84,7 +85,7 @@ def record(
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Filter:
     tenant: str | AllTenants
-    """What the reader governs."""
+    """The tenant that the reader governs."""
     event: str | None = None
     """An event, or a family of them such as ``approval``."""
     subject: str | None = None
@@ -108,7 +109,7 @@ class Filter:
     def during(self, id: sa.Column[str], before: str | None) -> Iterator[sa.ColumnElement[bool]]:
         if self.since is not None:
             yield id >= first_id_at(self.since)
-        # One bound, since SQLite would seek to either and read its way to the other.
+        # Use one upper bound: given two, SQLite may seek to the wrong one and scan from there.
         until = None if self.until is None else first_id_at(self.until)
         if ends := [end for end in (before, until) if end]:
             yield id < min(ends)
@@ -123,7 +124,7 @@ def entries(store: Store, wanted: Filter, before: str | None, limit: int) -> lis
 def export(store: Store, wanted: Filter, format: Literal["csv", "jsonl"]) -> Iterator[str]:
     """The oldest first, a batch at a time. No connection is held between batches."""
     if format == "csv":
-        # Without the mark, Excel does not read it as UTF-8.
+        # Without the byte order mark, Excel does not read the file as UTF-8.
         yield "\ufeff" + _csv([COLUMNS])
     query = _ENTRIES.where(*wanted.conditions()).order_by(audit.c.id).limit(_BATCH)
     after = ""
@@ -149,7 +150,7 @@ def _view(row: Any, reader: str | AllTenants) -> AuditEntryView:
         "subject": row.subject,
         "tool": row.tool,
         "actor": row.actor,
-        # A governor of all tenants may belong to another one, whose people the reader may not know.
+        # Hide the name of a governor who belongs to another tenant than the reader.
         "actorName": row.name if reader in (ALL_TENANTS, row.actor_tenant) else None,
         "owner": row.owner,
         "facts": row.facts,

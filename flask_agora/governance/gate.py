@@ -18,7 +18,7 @@ from flask_agora.messages import Json, clean_all
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.active_call import ActiveCall
 from flask_agora.runs.hooks import Hooks
-from flask_agora.runs.outcomes import Outcome, bounded
+from flask_agora.runs.outcomes import CallOutcome, bounded
 from flask_agora.store.database import is_outage
 from flask_agora.values.errors import (
     HostMistake,
@@ -30,7 +30,7 @@ from flask_agora.values.records import Approval, Call
 
 
 class Outage(ToolError):
-    """A guard could not reach the database, so it may pass later."""
+    """A guard could not reach the database, so the call may pass later."""
 
 
 @dataclass
@@ -89,7 +89,10 @@ class Gate:
             raise ToolError("The approved arguments no longer mean what they did.")
 
     def shown_beside(self, call: ActiveCall) -> Json:
-        """The preview and the notes. They get values of their own, which they may spoil."""
+        """The preview and the notes.
+
+        Their functions get a copy of the values, which they may change.
+        """
         if not (call.tool.preview or call.tool.notes):
             return {}
         with self.refusing(call.run):
@@ -105,7 +108,7 @@ class Gate:
 
     @contextmanager
     def refusing(self, run: ActiveRun) -> Iterator[None]:
-        """A guard that fails, refuses."""
+        """Fail closed: an error in a guard refuses the call."""
         try:
             yield
         except (RunFailure, Outage):
@@ -127,7 +130,7 @@ class Gate:
         """Redact a refusal's text, which never passes ``after_tool``."""
         return str(self.hooks.redactor.event(run, text))
 
-    def review_result(self, call: ActiveCall, outcome: Outcome) -> Outcome:
+    def review_result(self, call: ActiveCall, outcome: CallOutcome) -> CallOutcome:
         """The outcome as it may be stored and shown: cleaned, bounded, and past ``after_tool``."""
         text = bounded(outcome.text) or "(empty)"
         hooks = self.hooks
@@ -142,7 +145,7 @@ class Gate:
         except Exception as error:
             hooks.report("after_tool", error)
             return _withheld(call, outcome, "a check on it failed.")
-        return outcome if text == outcome.text else Outcome(outcome.status, text)
+        return outcome if text == outcome.text else CallOutcome(outcome.status, text)
 
     def _pass_hooks(self, call: ActiveCall) -> None:
         for hook in () if call.tool.essential else self.hooks.before_tool:
@@ -175,8 +178,10 @@ class Gate:
         return policy.requirement(call, ruling)
 
 
-def _withheld(call: ActiveCall, outcome: Outcome, why: str) -> Outcome:
-    """What would go to the client beside the result, such as a component, is withheld with it."""
+def _withheld(call: ActiveCall, outcome: CallOutcome, why: str) -> CallOutcome:
+    """Withhold a result, along with anything for the client, such as a component."""
     for key in call.metadata.keys() - {"approvalId"}:
         del call.metadata[key]
-    return Outcome(outcome.status, f"The call {outcome.status}, but its result is withheld: {why}")
+    return CallOutcome(
+        outcome.status, f"The call {outcome.status}, but its result is withheld: {why}"
+    )

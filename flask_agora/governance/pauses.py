@@ -39,7 +39,7 @@ class Pause:
     kind: Kind
     name: str
     locked: bool
-    """Set by a governor of all tenants, so that the tenant's own cannot clear it."""
+    """Set by a governor of all tenants, so that the tenant's own governor cannot clear it."""
     reason: str
     created_at: float
 
@@ -80,7 +80,7 @@ class Pauses:
         self._read_at: float | None = None
 
     def cached(self) -> list[Pause]:
-        """For sends, steps and reads. The claim of an action always asks the store."""
+        """The cached pauses, for sends, steps and reads. An action's claim reads the store."""
         now = time.monotonic()
         if self._read_at is None or now - self._read_at > CACHE_SECONDS:
             with self.store.read() as connection:
@@ -100,7 +100,7 @@ class Pauses:
             raise RunFailure("paused", pause.message)
 
     def listing(self, governs: Governs) -> list[PauseView]:
-        """All that affect what this governor governs, the oldest first."""
+        """The pauses that affect this governor's tenants, the oldest first."""
         with self.store.read() as connection:
             found = stored(connection)
         return [

@@ -1,4 +1,4 @@
-"""Whose approval a call needs: the host's policy first, then what rules and hooks make of it."""
+"""Whose approval a call needs: the host's policy, as modified by rules and hooks."""
 
 from dataclasses import dataclass, field
 
@@ -20,7 +20,7 @@ class Requirement:
     mode: Mode
     ttl: float
     via: str = "policy"
-    """What decides, if nobody is asked."""
+    """What approved the call, if nobody is asked."""
     insisted: bool = False
     """A person must look at this very call: no mode, allow rule or earlier answer will do."""
     details: Json = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What a card shows beside the arguments. The preview binds the action, and the notes do not."""
+"""A card's preview and notes. A changed preview needs a new decision; changed notes do not."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _shown(call: ActiveCall, option: str, function: Function | None) -> Any:
 
 
 def _cut(text: str) -> str:
-    """The digest makes the part that is not shown bind too."""
+    """Truncate with a digest, so that a change in the hidden part is still detected."""
     if len(text) <= PREVIEW_CHARS:
         return text
     return f"{text[:PREVIEW_CHARS]}… [{hashlib.sha256(text.encode()).hexdigest()[:12]}]"

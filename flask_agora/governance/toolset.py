@@ -66,5 +66,5 @@ class Toolset:
 
 
 def shown(permitted: Mapping[str, Tool]) -> list[Tool]:
-    """Those that go into the prompt. Leaving one out does not forbid it."""
+    """The tools that go into the prompt. A tool that is left out can still be called."""
     return [tool for tool in permitted.values() if tool.listed]

@@ -1,4 +1,4 @@
-"""Carries a change to the arguments that a card shows back to the arguments as they were given.
+"""Applies an edit of a card's arguments to the raw arguments that the model gave.
 
 The shown form cannot be validated again: it has defaults filled in, secrets masked and validators
 applied. So an edit changes only what differs, and the rest stays as the model gave it.
@@ -19,7 +19,7 @@ _MASK = "*" * 10
 
 
 def amend(given: Any, value: Any, before: Any, after: Any) -> Any:
-    """Change ``given``, which makes ``value`` and shows as ``before``, to show as ``after``."""
+    """Edit the raw ``given`` (validated: ``value``; shown: ``before``) to show as ``after``."""
     if _same(before, after):
         return given
     if isinstance(before, dict) and isinstance(after, dict) and isinstance(given, dict | None):
@@ -45,7 +45,7 @@ def _amend_object(given: dict[str, Any], value: Any, before: Any, after: Any) ->
         elif key not in before:
             given[name] = after[key]
         elif not _same(before[key], after[key]):
-            # A default was never given, so all of it is needed beside the change.
+            # The model never gave this default, so start from its whole shown value.
             given[name] = amend(given.get(name, before[key]), inner, before[key], after[key])
     return given
 
@@ -63,7 +63,7 @@ def _amend_list(given: list[Any], values: Any, before: list[Any], after: list[An
 
 
 def ignored(before: Any, typed: Any, shown: Any) -> bool:
-    """Whether a value that somebody changed to ``typed`` shows as ``before`` all the same."""
+    """Whether an edit to ``typed`` had no effect: the value still shows as ``before``."""
     if all(isinstance(each, dict) for each in (before, typed, shown)):
         keys = before.keys() & typed.keys() & shown.keys()
         return any(ignored(before[key], typed[key], shown[key]) for key in keys)
@@ -76,7 +76,7 @@ def ignored(before: Any, typed: Any, shown: Any) -> bool:
 
 
 def drifts(before: Any, typed: Any, shown: Any) -> bool:
-    """Whether a value that the editor left alone, or left out, has changed all the same."""
+    """Whether a value changed although the editor left it alone, or left it out."""
     if typed == before:
         return bool(shown != before)
     if all(isinstance(each, dict) for each in (before, typed, shown)):
@@ -91,7 +91,7 @@ def drifts(before: Any, typed: Any, shown: Any) -> bool:
 
 
 def keep_drawn(edited: Any, typed: Any, before: Any, again: Any) -> Any:
-    """Put back in ``edited`` the defaults that are drawn anew each time, unless they were typed.
+    """Restore generated defaults, such as new ids, in ``edited``, unless they were typed.
 
     ``before`` and ``again`` are two validations of the unedited arguments.
     """
@@ -113,7 +113,7 @@ def has_mask(given: Any) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """For comparing: ``"40.00"`` as ``"40"``."""
+    """Normalize a value for comparison: ``"40.00"`` becomes ``"40"``."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):

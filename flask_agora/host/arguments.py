@@ -35,7 +35,7 @@ class Arguments(Protocol):
 
 
 class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, and the model is paid to read them."""
+    """Omits titles, which only repeat the names and cost tokens."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

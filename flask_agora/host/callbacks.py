@@ -44,7 +44,7 @@ def fail_closed(what: str, guard: Function, *arguments: object) -> object:
 
 
 def plain_answer(guard: Function, *arguments: object) -> object:
-    """Call a guard. Raises for an answer that is true to Python whatever the guard meant."""
+    """Call a guard. Raises for an answer that is truthy whatever the guard meant."""
     answer = finished(guard, guard(*arguments))
     # Such as (False, "why") or ("Forbidden", 403). A tuple of roles is an ordinary truth value.
     is_pair = isinstance(answer, tuple) and not all(isinstance(item, str) for item in answer)

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def request_origin(app: Flask) -> Json:
-    """The little that a run keeps of the request that started it."""
+    """The few facts that a run keeps about the request that started it."""
     if has_request_context():
         return {"url": request.root_url, "language": request.headers.get("Accept-Language", "")}
     config = app.config
@@ -57,12 +57,12 @@ def host_context(app: Flask, origin: Json, user_id: object = None) -> Iterator[N
         # No route is being served, so a host without one at "/" has had no error.
         request.routing_exception = None
         writes.watch(app)
-        # A read may use the extension, and what that calls is no part of the read.
+        # A read may call the extension, whose own writes must not count as the read's.
         with writes.guarded_by(None):
             if user_id is not None and (user := load_user(app, user_id)) is not None:
                 set_current_user(user)
             # The host's code may start with `db.session.begin()`.
-            writes.release_connection(app)
+            writes.return_connection(app)
             yield
     finally:
         error = sys.exception()
@@ -70,5 +70,5 @@ def host_context(app: Flask, origin: Json, user_id: object = None) -> Iterator[N
             try:
                 context.pop(error)
             except Exception:
-                # It may rely on before_request, and must not undo the outcome of a finished call.
+                # Teardown may rely on before_request, and must not undo a finished call's outcome.
                 log.exception("A teardown function failed after a tool or a hook.")

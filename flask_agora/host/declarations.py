@@ -25,7 +25,7 @@ _MAY_YIELD = {
     "present",
     "skill_provider",
 }
-"""The callbacks that give several things."""
+"""The callbacks that may be generators."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +44,12 @@ class Declarations:
         self.tools: dict[str, Tool] = {}
         self.hooks: list[Hook] = []
         self.callback: dict[str, Function] = {}
-        """Functions of which there is one, by the name of their decorator."""
+        """The callbacks that may be declared only once, by the name of their decorator."""
         self.callbacks: defaultdict[str, list[Function]] = defaultdict(list)
-        """Functions of which there may be many."""
+        """The callbacks that may be declared many times."""
         self.error_handlers: dict[type, Function] = {}
         self.apps = 0
-        """How many apps have been set up with these."""
+        """How many apps have been set up with these declarations."""
         self._apps_when_set: dict[object, int] = {}
         self.version = 0
         """Rises with each declaration, so that one made after first use is picked up."""
@@ -92,7 +92,7 @@ class Declarations:
         self.version += 1
 
     def _set_once(self, place: dict[K, Function], key: K, function: Function, what: str) -> None:
-        """A second would drop the first, which may be a guard."""
+        """Refuse a second declaration, which would replace the first, perhaps a guard."""
         first = place.get(key)
         if first and not self._repeats(first, function, self._apps_when_set[key]):
             raise ConfigurationError(
@@ -112,7 +112,7 @@ class Declarations:
         """What the model may read of an exception from host code; ``None`` if it is unexpected."""
         if isinstance(error, AgoraError):
             return error if isinstance(error, ToolError) else None
-        # A missing key in request.args is a 400 too, and nobody meant it.
+        # A missing key in request.args raises a 400 too, but is not a deliberate abort.
         is_abort = isinstance(error, HTTPException) and not isinstance(error, BadRequestKeyError)
         if is_abort and isinstance(error, HTTPException) and 400 <= (error.code or 0) < 500:
             return ToolError(f"{error.name}: {error.description}")
@@ -121,7 +121,7 @@ class Declarations:
             text = self.error_handlers[kind](error) if kind else None
             if text is None:
                 return None
-            # A handler for everything chooses the words, but cannot know that nothing happened.
+            # A catch-all handler supplies the text, but cannot know that nothing happened.
             return (OutcomeUnknown if kind is Exception else ToolError)(text_of(text))
         except Exception:
             log.exception("The errorhandler for %s failed.", type(error).__name__)

@@ -1,4 +1,4 @@
-"""Looks into the functions that a host gives us, which may be decorated, partial or objects."""
+"""Inspects the host's functions, which may be decorated, partials or callable objects."""
 
 import functools
 import inspect
@@ -47,7 +47,7 @@ def docstring_of(function: Function) -> str:
 
 
 def parameters(function: Function) -> list[inspect.Parameter]:
-    """Without those that a partial has bound, which a model must not override."""
+    """The parameters, except those that a partial has bound, which a model must not override."""
     bound: set[str] = set()
     layer: Any = function
     while layer is not None:
@@ -58,7 +58,7 @@ def parameters(function: Function) -> list[inspect.Parameter]:
 
 
 def type_hints(function: Function) -> dict[str, Any]:
-    """Of its `parameters` alone: the return type may be imported only for type checking."""
+    """The hints of `parameters` only: the return type may be imported just for type checking."""
     inner = innermost(function)
     module = sys.modules.get(inner.__module__)
     names = getattr(inner, "__globals__", vars(module) if module else {})
@@ -68,7 +68,7 @@ def type_hints(function: Function) -> dict[str, Any]:
 
 
 def call_with(function: Function, values: Mapping[str, Any]) -> Any:
-    """Call it with those of a tool's arguments that it names."""
+    """Call the function with the tool arguments that its signature names."""
     wanted = parameters(function)
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted):
         values = {p.name: values[p.name] for p in wanted if p.name in values}
@@ -90,7 +90,7 @@ def _yields(function: Function) -> bool:
 
 
 def require_plain(function: Function, what: str, *, may_yield: bool = False) -> None:
-    """Refuse one whose call would not run it. Under a decorator, only `finished` can tell."""
+    """Refuse an async or generator function. Under a decorator, only `finished` can tell."""
     if not callable(function):
         raise ConfigurationError(f"{what} must be a function, not {function!r}.")
     if _is_async(function) or (_yields(function) and not may_yield):
@@ -102,7 +102,7 @@ def require_plain(function: Function, what: str, *, may_yield: bool = False) -> 
 
 
 def finished(function: Function, value: Any, *, may_yield: bool = False) -> Any:
-    """Return what the function returned, or raise `Unfinished` if that stands for work to come."""
+    """Return the function's value, or raise `Unfinished` for a coroutine or the like."""
     # A proxy such as current_user has every special method, so it would pass for an awaitable.
     if value is None or type(value) in (str, bool, dict, list, LocalProxy):
         return value
@@ -115,7 +115,7 @@ def finished(function: Function, value: Any, *, may_yield: bool = False) -> Any:
         or (isinstance(value, AbstractContextManager) and _yields(inner))
     ):
         if inspect.iscoroutine(value):
-            value.close()  # Spares the log a second warning, that it was never awaited.
+            value.close()  # Avoids a second warning, that the coroutine was never awaited.
         began = not (_is_async(inner) or _yields(inner))
         raise Unfinished(name_of(function), value, began=began)
     if isinstance(value, Future | threading.Thread):

@@ -1,4 +1,4 @@
-"""Actors that no request vouches for: those that code gives, and the owners of earlier rows."""
+"""Actors that come from no request: those passed in by code, and the owners of older rows."""
 
 import logging
 from contextlib import AbstractContextManager, nullcontext
@@ -21,7 +21,7 @@ _UNLINKED = counters.c.name == "unlinked_logins"
 
 
 def loader_context(app: Flask) -> AbstractContextManager[None]:
-    """A ``user_loader`` is written for requests, so a script or a command is lent one."""
+    """Give a script or a command a request context, which a ``user_loader`` expects."""
     if not hasattr(app, "login_manager"):
         return nullcontext()
     if has_request_context():
@@ -35,15 +35,16 @@ class GivenActors:
     identities: Identities
 
     def resolve(self, actor: Actor, *, acting: bool = False) -> Actor:
-        """The actor, with the owner of their rows. One who is ``acting`` must be an active user."""
+        """Add the owner id to an actor. An ``acting`` actor must be an active user."""
         with loader_context(self.app):
             return self.identities.of_code(actor, acting=acting)
 
 
 class EarlierLogins:
-    """After the upgrade that added ``agora_logins``, notes whose login each thread's owner is.
+    """Backfills ``agora_logins`` for the owners of threads that are older than that table.
 
-    A user who changes their password before they next open the chat would lose it otherwise.
+    Otherwise a user who changes their password before next opening the chat would lose their
+    threads.
     """
 
     def __init__(self, store: Store, actors: GivenActors) -> None:

@@ -40,7 +40,7 @@ def host_hook(name: str, function: Function, priority: int) -> Hook:
 
 
 def host_hooks(plugin: object) -> list[Hook]:
-    """The hooks of a host's plugin. A misspelt one would be a guard that is never called."""
+    """The hooks of a host's plugin. A misspelt name raises, or a guard would never be called."""
     missing = [name for name in HOST_HOOKS if not callable(getattr(plugin, name, None))]
     priority = getattr(plugin, "priority", 0)
     hooks = [host_hook(n, getattr(plugin, n), priority) for n in HOST_HOOKS if n not in missing]

@@ -46,7 +46,7 @@ def text_of(value: Any) -> str:
 
 
 def response_in(value: Any) -> Response | None:
-    """A view's answer, also as ``jsonify(…), 404``."""
+    """The response in a view's return value, also in a tuple such as ``jsonify(…), 404``."""
     match value:
         case Response():
             return value
@@ -88,7 +88,7 @@ def _converted(value: Any) -> Any:
         _refuse_records_in(value)
         return _plain(to_jsonable_python(value, fallback=_converted))
     if isinstance(value, Set):
-        # In one order in every process, so that a preview stays the same.
+        # Sort, so that a preview is the same in every process.
         return sorted(map(_plain, value), key=str)
     if isinstance(value, Iterable) and not (is_text(value) or isinstance(value, bytes | bytearray)):
         return [_plain(item) for item in value]
@@ -107,7 +107,7 @@ def _without_json_form(value: Any) -> Any:
 
 
 def _has_text(value: Any) -> bool:
-    """Such as a lazy string. Any other object's ``str`` is its ``repr``, or a query's SQL."""
+    """Whether ``str`` gives real text, as for a lazy string, and not a ``repr`` or SQL."""
     if isinstance(value, sa.Executable | sa.ClauseElement):
         return False
     return any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
@@ -123,7 +123,7 @@ def _body_of(response: Response) -> Any:
 
 
 def _refuse_record(value: Any) -> None:
-    """Some of a record's columns, such as a password's hash, are not for the model."""
+    """Refuse an ORM record: some columns, such as a password hash, are not for the model."""
     if sa.inspect(type(value), raiseerr=False) is not None:
         name = type(value).__name__
         raise NotJson(f"the ORM record {name}", "Return a dict of the columns that may be shown.")

@@ -82,6 +82,6 @@ def _with(value: Any, members: dict[Any, Any]) -> Any:
     if isinstance(value, list | tuple):
         return getattr(value, "_make", type(value))(members.values())
     for name, item in members.items():
-        # Past pydantic, so that a default stays unset and a frozen model can be changed.
+        # Bypass pydantic, so that a default stays unset and a frozen model can be changed.
         object.__setattr__(value, name, item)
     return value

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class Wakeup:
-    """Wakes one waiter. A bare lock costs a fraction of what `threading.Event` does."""
+    """Lets one thread sleep until another notifies it. Cheaper than `threading.Event`."""
 
     __slots__ = ("_lock",)
 
@@ -23,9 +23,9 @@ class Wakeup:
         self._lock = threading.Lock()
         self._lock.acquire()
 
-    def wake(self) -> None:
+    def notify(self) -> None:
         if self._lock.locked():
-            # Two may wake it at once.
+            # Two threads may call this at once.
             with contextlib.suppress(RuntimeError):
                 self._lock.release()
 
@@ -67,10 +67,10 @@ class Tasks:
     def __init__(self) -> None:
         self.all = Group()
         self.actions = Group()
-        """Those that are inside an action, which may have outlived its timeout."""
+        """The tasks that are running an action, perhaps past its timeout."""
 
     def spawn(self, function: Callable[..., Any], *arguments: Any, awaited: bool = True) -> None:
-        """Start a task. Unless ``awaited`` is false, an enclosing `settled` waits for it."""
+        """Start a task. Unless ``awaited`` is false, an enclosing `wait_on_exit` waits for it."""
         group = _awaited.get() if awaited else None
         groups = [self.all, group] if group else [self.all]
 
@@ -97,8 +97,8 @@ class Tasks:
             raise
 
     @contextlib.contextmanager
-    def settled(self) -> Iterator[None]:
-        """Wait, on leaving, for the tasks started inside, and for the tasks that they start."""
+    def wait_on_exit(self) -> Iterator[None]:
+        """On exit, wait for the tasks started inside, and for the tasks that they start."""
         if _awaited.get():
             yield
             return
@@ -116,11 +116,11 @@ class Tasks:
 
 
 class Shutdown:
-    """Tells whether this process is on its way out, and how long its work may still take.
+    """Tells whether this process is shutting down, and how long its work may still take.
 
-    gunicorn waits for open streams before it exits, and then kills the worker, so exit is too
-    late to find out. It has no hook for an app, but its worker is what handles SIGTERM, and it
-    clears ``alive`` on TERM, on HUP and at ``max_requests``.
+    gunicorn waits for open streams before it exits, and then kills the worker, so exit is too late
+    to find out. It has no hook for an app, but its worker is what handles SIGTERM, and it clears
+    ``alive`` on TERM, on HUP and at ``max_requests``.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -129,7 +129,7 @@ class Shutdown:
         self._deadline: float | None = None
 
     def begin(self) -> float:
-        """Returns the seconds that are left."""
+        """Begin the shutdown, and return the seconds that are left."""
         self._deadline = self._deadline or time.monotonic() + self._seconds
         return self._deadline - time.monotonic()
 
@@ -150,7 +150,7 @@ class Ticker:
         self._lock = threading.Lock()
         self._running = self._wanted = self._failing = False
 
-    def wake(self) -> None:
+    def request_tick(self) -> None:
         """Make sure that there is at least one more tick."""
         if self._wanted:
             return

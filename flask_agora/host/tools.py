@@ -1,4 +1,4 @@
-"""What a tool is."""
+"""`Tool`, and the types of its options."""
 
 import enum
 import hashlib
@@ -42,7 +42,10 @@ NOBODY: Final = Nobody.NOBODY
 
 
 def approver_of(value: Any) -> Approver:
-    """An empty list is refused: one that a query happened to return must not mean `NOBODY`."""
+    """Normalize an approver.
+
+    An empty list, as from a query, must not mean `NOBODY`, so it raises.
+    """
     if value is NOBODY:
         return []
     is_list = isinstance(value, Iterable) and not isinstance(value, str)
@@ -64,7 +67,7 @@ def _check_terms(mode: object, **numbers: object) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Require:
-    """A policy's answer, when it sets the time to decide or the mode beside the approver."""
+    """A policy's answer that sets the time to decide, or the mode, as well as the approver."""
 
     approver: str | Sequence[Any] | Nobody
     ttl: float | None = None
@@ -75,11 +78,11 @@ class Require:
         _check_terms(self.mode, ttl=self.ttl)
 
 
-class Subject(NamedTuple):
+class MatchedArgument(NamedTuple):
     """The argument of a tool that patterns are matched against."""
 
     kind: Literal["command", "path", "folder", "text"]
-    """A ``folder`` is a path that stands for all that is under it too."""
+    """A ``folder`` is a path that also covers everything under it."""
     argument: str
     root: str = ""
     """Where relative paths start, if that is known."""
@@ -105,7 +108,7 @@ class Tool:
     preview: Callable[..., Any] | None = None
     notes: Callable[..., Any] | None = None
     replaces: Sequence[str] | None = None
-    """A newer proposal supersedes the pending ones that agree with it in these arguments."""
+    """Argument names. A new proposal supersedes pending ones with the same values for these."""
     can_decide: Callable[..., bool] | None = None
     mode: Mode | None = None
     ttl: float | None = None
@@ -113,20 +116,20 @@ class Tool:
     atomic: bool = False
     commits: bool = False
     """Lets a read commit."""
-    subject: Subject | None = None
-    """What the patterns of permission rules match. With one, an allow rule lifts confirmation."""
+    subject: MatchedArgument | None = None
+    """What permission patterns match. If set, an allow rule replaces the confirmation."""
     command: InitVar[str | None] = None
     path: InitVar[str | None] = None
     implied: bool = False
-    """The agent's own options ask for it, so its list of tools need not."""
+    """Enabled by the agent's options, so the agent's list of tools need not name it."""
     essential: bool = False
-    """Part of how a run works: no list, role or rule takes it away."""
+    """Needed by the run itself: no list, role or rule removes the tool."""
     listed: bool = True
-    """Whether the model is shown it. Any tool that is permitted can be called."""
+    """Whether the tool is shown to the model. Any permitted tool can be called."""
     speaks_to_user: bool = False
-    """Its arguments are words for the user, so guardrails on answers read them too."""
+    """The arguments are shown to the user, so guardrails on answers check them too."""
     present: Callable[..., Any] | None = None
-    """Turns its result into components."""
+    """Turns the tool's result into components."""
 
     def __post_init__(self, command: str | None, path: str | None) -> None:
         check_name(self.name, "a tool")
@@ -145,7 +148,7 @@ class Tool:
         if command and path:
             raise ConfigurationError(f"Give the tool {self.name!r} command= or path=, not both.")
         if argument := command or path:
-            self.subject = Subject("command" if command else "path", argument)
+            self.subject = MatchedArgument("command" if command else "path", argument)
         self.description = self.description or describe(self.function)
 
     @property

@@ -35,7 +35,7 @@ _CONNECTIONS = "agora.connections"
 class Changes(enum.IntEnum):
     NONE = 0
     POSSIBLE = 1
-    """Such as by a query that calls a function or locks a row."""
+    """The transaction may hold changes, as after a query that calls a function or locks a row."""
     CERTAIN = 2
 
 
@@ -44,7 +44,7 @@ class CommitRefused(HostMistake):
 
 
 class Guard:
-    """Sees what the code that it is put around does. With a ``refusal``, nothing commits."""
+    """Watches the SQL of the code that it wraps. With a ``refusal``, nothing commits."""
 
     def __init__(self, refusal: str | None = None) -> None:
         self._refusal = refusal
@@ -53,7 +53,7 @@ class Guard:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """A refusal is raised again on leaving, since careless code catches everything."""
+        """Watch the block. A refusal is raised again on exit, in case the host's code caught it."""
         try:
             with guarded_by(self):
                 yield
@@ -84,7 +84,7 @@ class Guard:
         if self._refusal is None:
             self.committed |= changes is Changes.CERTAIN
         elif changes:
-            # SQLAlchemy takes a commit that raises for the end, and would not roll back itself.
+            # SQLAlchemy treats a commit that raises as finished, and would not roll back.
             connection.connection.rollback()
             if changes is Changes.CERTAIN:
                 self.refuse(self._refusal)
@@ -105,7 +105,7 @@ def guarded_by(guard: Guard | None) -> Iterator[None]:
 
 
 def watch(app: Flask) -> None:
-    """Listen to the app's Flask-SQLAlchemy, if we do not yet. Needs an app context."""
+    """Add listeners to the app's Flask-SQLAlchemy, once. Needs an app context."""
     database = app.extensions.get("sqlalchemy")
     if database is None:
         return
@@ -138,10 +138,10 @@ def roll_back_session(session: Any) -> None:
         session.rollback()
 
 
-def release_connection(app: Flask) -> None:
-    """End the transaction that the login loader began, and give back its connection.
+def return_connection(app: Flask) -> None:
+    """End the transaction that the login loader began, and return its connection to the pool.
 
-    A session that may hold anything of the host's is left alone.
+    A session that may hold the host's changes is left alone.
     """
     session = host_session(app)
     if not (session and session.in_transaction()):
@@ -154,7 +154,7 @@ def release_connection(app: Flask) -> None:
 
 
 def changes_in(connection: sa.Connection) -> Changes:
-    """Of its open transaction. One that began before we listened may hold some."""
+    """The open transaction's changes. A transaction begun before we listened may hold some."""
     return _changes.get(connection, Changes.POSSIBLE)
 
 

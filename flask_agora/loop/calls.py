@@ -20,7 +20,7 @@ from flask_agora.runs import results, waits
 from flask_agora.runs.active import ActiveRun, ActiveRuns
 from flask_agora.runs.active_call import ActiveCall
 from flask_agora.runs.hooks import Hooks
-from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.outcomes import CallOutcome
 from flask_agora.runs.state import CallProgress, Progress, SendInput
 from flask_agora.runs.transaction import Fenced, Transaction
 from flask_agora.store import rows
@@ -61,7 +61,7 @@ class Calls:
                 outcome = overrides.execute(record)
                 record.close(outcome.status, outcome.text)
             return []
-        # Not those of the prompt: the tools may have changed while the model wrote.
+        # Look the tools up again: they may have changed since the prompt was built.
         tools = self.toolset.permitted(run) if fresh else {}
         most = run.settings.limits.calls_per_step
         admitted = []
@@ -81,7 +81,7 @@ class Calls:
         return admitted
 
     def _require_loadable(self, run: ActiveRun, call: ActiveCall) -> None:
-        """It will execute for the requester as the loader has them, not as code described them."""
+        """An action runs as the actor that the loader returns, not the one that code gave."""
         if not SendInput(run.record).from_code:
             return
         loaded = self.runs.of(run.record, run.thread)
@@ -94,12 +94,12 @@ class Calls:
             ) from None
 
     def _read(self, run: ActiveRun, reads: list[ActiveCall]) -> None:
-        """Run them side by side, each on a thread that can be left behind if it times out."""
-        outcomes: dict[str, Outcome] = {}
+        """Run the reads concurrently, each on a thread that is abandoned if it times out."""
+        outcomes: dict[str, CallOutcome] = {}
 
         def work(call: ActiveCall) -> None:
             outcomes[call.record.id] = Invocation(call, self.gate).run()
-            run.wakeup.wake()
+            run.wakeup.notify()
 
         started = time.monotonic()
         for call in reads:
@@ -117,7 +117,7 @@ class Calls:
             reads = [call for call in reads if not call.record.closed]
 
     def _advance(self, tx: Transaction, run: ActiveRun) -> None:
-        """Close the step, or park. Others close calls under the same lock, so none is missed."""
+        """Close the step, or park. Calls close under the same lock, so no result is missed."""
         if not all(call.closed for call in run.calls):
             run.calls = results.step_calls(tx.connection, run.record)
         waiting = [wait for call in run.calls if (wait := waits.of(call))]
@@ -125,7 +125,7 @@ class Calls:
             self._close_step(tx, run)
             return
         endings.park(tx, run.record, for_person=all(wait.for_person for wait in waiting))
-        # Only a holder watches for a cancel from another process, and there is none from here on.
+        # Check for a cancel now: only a holder watches for one, and a parked run has no holder.
         if tx.connection.scalar(sa.select(rows.runs.c.cancel_at).where(rows.runs.c.id == run.id)):
             tx.after(self.stopper.cancel_now, run.record)
 
@@ -140,7 +140,7 @@ class Calls:
             return
         if not run.model_calls:  # Features have taken every step so far, and may take the next.
             return
-        # Reserving here saves a transaction. If it cannot be done, the model step says why.
+        # Reserving here saves a transaction. If it is refused, the next step reports why.
         with contextlib.suppress(Refusal):
             self.holds.reserve_for(tx, run.record, run.provider.model, run.thread.context_tokens)
 
@@ -150,5 +150,5 @@ def _start(tx: Transaction, call: ActiveCall, needs: Requirement | None) -> None
         requests.request(tx, call, needs)
     else:
         apply_internal(tx, call)
-    # Stored at once, since the next call may settle it: closing an agent ends a wait.
+    # Save at once, since the next call may close this one: closing an agent ends a wait.
     results.save_call(tx, call.record)

@@ -17,7 +17,7 @@ from flask_agora.governance.pauses import Pauses
 from flask_agora.host.callbacks import plain_answer
 from flask_agora.loop.calls import Calls
 from flask_agora.loop.prompt import Prompts
-from flask_agora.loop.steps import Steps
+from flask_agora.loop.steps import StepRunner
 from flask_agora.loop.stopping import Stopper
 from flask_agora.runs import lifecycle, results
 from flask_agora.runs.active import ActiveRun, ActiveRuns, actor_var, run_var
@@ -48,7 +48,7 @@ class Driver:
     pauses: Pauses
     ledger: Ledger
     prompts: Prompts
-    steps: Steps
+    steps: StepRunner
     calls: Calls
     stopper: Stopper
 
@@ -122,7 +122,7 @@ class Driver:
             )
 
     def _recover_soon(self, run: ActiveRun) -> None:
-        """After a deadlock or a lost connection. If the store is still down, a sweep recovers."""
+        """Retry after a deadlock or a lost connection. If the store stays down, a sweep does."""
         time.sleep(_RETRY_SECONDS)
         with suppress(*UNAVAILABLE), self.transactions.begin(run.record.root_thread_id) as tx:
             record = tx.run(run.id)

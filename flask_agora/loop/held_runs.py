@@ -51,7 +51,7 @@ class HeldRuns:
         self.leases.extend(until=time.time())
 
     def _charge(self, run: ActiveRun) -> None:
-        """What its call has used is known here. The next holder would charge all that it held."""
+        """Charge the call's actual usage. The next holder could only charge the whole hold."""
         with suppress(Refusal), self.transactions.begin(run.record.root_thread_id) as tx:
             record = tx.run(run.id)
             if record.epoch == run.epoch and record.hold:

@@ -15,7 +15,7 @@ from flask_agora.host.functions import Unfinished, finished
 from flask_agora.host.json_values import response_in, text_of
 from flask_agora.runs.active_call import ActiveCall
 from flask_agora.runs.hooks import first
-from flask_agora.runs.outcomes import Outcome, success
+from flask_agora.runs.outcomes import CallOutcome, success
 from flask_agora.runs.transaction import Transaction
 from flask_agora.store.database import is_transient
 from flask_agora.values.errors import HostMistake, OutcomeUnknown, ToolError
@@ -30,24 +30,24 @@ def timeout_of(call: ActiveCall) -> float:
 
 
 class Invocation:
-    """One call of a read. The kinds of action change what is committed, and what an error means."""
+    """One call of a read. Subclasses for actions change what commits and what an error means."""
 
     def __init__(self, call: ActiveCall, gate: Gate) -> None:
         self.call, self.app = call, call.run.app
         self._gate, self._hooks = gate, gate.hooks
         self.tries = 0
 
-    def run(self) -> Outcome:
+    def run(self) -> CallOutcome:
         """Never raises."""
         call, retry = self.call, self.call.run.settings.tool_retry
         signals.notify(signals.call_started, self.app, call=call.record)
-        while not isinstance(outcome := self._try(), Outcome):
+        while not isinstance(outcome := self._try(), CallOutcome):
             failed = {"call": call.record, "attempt": self.tries, "error": outcome}
             signals.notify(signals.call_retried, self.app, **failed)
             time.sleep(retry.backoff * self.tries if retry else 0)
         return self._gate.review_result(call, outcome)
 
-    def perform(self) -> tuple[Any, Outcome]:
+    def perform(self) -> tuple[Any, CallOutcome]:
         """Call the function, and end its transaction."""
         tool = self.call.tool
         if tool.commits:
@@ -70,14 +70,14 @@ class Invocation:
         value = finished(function, function(**self.call.values), may_yield=may_yield)
         response = response_in(value)
         if response is not None and response.status_code >= 400:
-            # A view's way to abort.
+            # A view may abort by returning an error response.
             error = default_exceptions.get(response.status_code, HTTPException)(text_of(response))
             error.code = response.status_code
             raise error
         return value
 
-    def _try(self) -> Outcome | Exception:
-        """An exception stands for a failure that is worth another try."""
+    def _try(self) -> CallOutcome | Exception:
+        """Make one attempt. A failure that is worth a retry is given as an exception."""
         self.tries += 1
         call = self.call
         try:
@@ -85,12 +85,14 @@ class Invocation:
                 return self._in_context()
         except Exception as error:
             log.error("The context for the tool %s could not be set up.", call.name, exc_info=error)
-            return Outcome(self.status_after(error, refused=True), "Not run: an internal error.")
+            return CallOutcome(
+                self.status_after(error, refused=True), "Not run: an internal error."
+            )
 
-    def _in_context(self) -> Outcome | Exception:
+    def _in_context(self) -> CallOutcome | Exception:
         try:
             value, outcome = self.perform()
-        # It has a thread to itself, so sys.exit() and gevent's Timeout end only the call.
+        # The call has its own thread, so sys.exit() and gevent's Timeout end only the call.
         except BaseException as error:
             writes.roll_back(self.app)
             if isinstance(error, Exception) and self.is_worth_retrying(error):
@@ -115,14 +117,14 @@ class Invocation:
             log.exception("The classifier of AGORA_TOOL_RETRY failed.")
             return False
 
-    def _failure(self, error: BaseException) -> Outcome:
+    def _failure(self, error: BaseException) -> CallOutcome:
         if refusal := self.call.run.declarations.refusal_for(error):
             refused = not isinstance(refusal, OutcomeUnknown)
-            return Outcome(self.status_after(error, refused=refused), str(refusal))
+            return CallOutcome(self.status_after(error, refused=refused), str(refusal))
         log.error("The tool %s failed.", self.call.name, exc_info=error)
         never_began = isinstance(error, Unfinished) and not error.began
         text = error if isinstance(error, HostMistake) else _UNEXPECTED
-        return Outcome(self.status_after(error, refused=never_began), str(text))
+        return CallOutcome(self.status_after(error, refused=never_began), str(text))
 
 
 class ActionInvocation(Invocation):
@@ -134,7 +136,7 @@ class ActionInvocation(Invocation):
         self._guard = writes.Guard()
         self._returned = False
 
-    def perform(self) -> tuple[Any, Outcome]:
+    def perform(self) -> tuple[Any, CallOutcome]:
         with self._guard.watching():
             value = self.call_function()
         self._returned = True
@@ -148,14 +150,14 @@ class ActionInvocation(Invocation):
         return "failed" if refused and not (may_have_acted or self._guard.committed) else "unknown"
 
 
-def action_success(call: ActiveCall, value: Any) -> Outcome:
-    """The action has done its work, which a result that cannot be shown must not hide."""
+def action_success(call: ActiveCall, value: Any) -> CallOutcome:
+    """The outcome of an action that succeeded, even if its result cannot be serialized."""
     try:
         return success(value)
     except Exception as error:
         log.exception("The result of %s cannot be shown.", call.name)
         why = error if isinstance(error, HostMistake) else ""
-        return Outcome("succeeded", f"Done, but the result cannot be shown. {why}".strip())
+        return CallOutcome("succeeded", f"Done, but the result cannot be shown. {why}".strip())
 
 
 def apply_internal(tx: Transaction, call: ActiveCall) -> None:

@@ -37,7 +37,7 @@ class Metered(Attempt):
                 close()
 
     def _counted(self, source: Iterator[Any]) -> Iterator[Chunk]:
-        """Ahead of any filter, so that a reply which one rejects is still paid for."""
+        """Count output before any filter, so that a rejected reply is still charged."""
         for chunk in source:
             if type(chunk) is Usage:
                 self.usage = chunk
@@ -61,7 +61,7 @@ class Metered(Attempt):
 
 
 class Retries:
-    """The attempts of one call: some with its own model, then as many with the fallback."""
+    """The retries of one call: some with its own model, then as many with the fallback."""
 
     def __init__(self, settings: Settings, catalog: ModelCatalog, provider: Provider) -> None:
         self.provider = provider

@@ -50,10 +50,10 @@ class ModelCalls:
     prompts: Prompts
 
     def for_step(self, run: ActiveRun) -> Reply:
-        """Streams the reply. Leaves ``run.attempt`` for the caller to charge as it stores it."""
+        """Stream a step's reply. The caller charges ``run.attempt`` when it stores the reply."""
 
         def build(provider: Provider) -> tuple[ModelRequest, int]:
-            # A run that has fallen back stays there, so its later steps do not wait again.
+            # A run stays on the fallback model, so that later steps do not repeat the retries.
             run.provider = provider
             request = self.prompts.build(run)
             return request, run.overhead + request.memo.tokens("tokens sent", request.messages)
@@ -69,7 +69,10 @@ class ModelCalls:
         return self._call(payer, run.provider, "chat", build, read, shorten)
 
     def ask(self, scope: Scope, request: ModelRequest, purpose: str, model: Any = None) -> Reply:
-        """From a job or a tool. Raises `ProviderError`, or `Refusal` if the budget is spent."""
+        """Call a model from a job or a tool.
+
+        Raises `ProviderError`, or `Refusal` for a spent budget.
+        """
         payer = ScopePayer(self.holds, self.ledger, self.store, self.leases, scope)
         provider = self.catalog.provider(model)
         return self._call(payer, provider, purpose, _fixed(request, scope), _whole_reply)
@@ -77,10 +80,10 @@ class ModelCalls:
     def ask_in_turn(
         self, run: ActiveRun, request: ModelRequest, purpose: str, model: Any = None
     ) -> Reply:
-        """From a hook of the loop, between two steps.
+        """Call a model from a hook of the loop, between two steps.
 
-        It takes over the run's hold, which would otherwise be in its way, counts in the run's
-        usage and stops with the run.
+        The call takes over the run's hold, which would otherwise block it. It counts in the run's
+        usage, and stops with the run.
         """
         payer = RunPayer(self.holds, self.ledger, run)
         provider = self.catalog.provider(model) if model else run.provider
@@ -91,7 +94,7 @@ class ModelCalls:
     def embedding(
         self, scope: Scope, run_id: str | None, model: str, tokens: int, *, wait: bool
     ) -> Iterator[Metered]:
-        """Hold this many tokens around a call, which sets the ``usage`` of what it is given.
+        """Hold budget around an embedding call. The caller sets ``usage`` on the yielded object.
 
         Raises `Refusal` if the budget has no room. An owner of ``""`` is the tenant.
         """

@@ -30,7 +30,7 @@ class NewRuns:
     threads: Threads
 
     def model_of(self, submission: Submission, run: Run) -> str:
-        """Slow imports happen here, before a lease is running."""
+        """Choose the run's model. Slow imports happen here, before the lease starts."""
         own = submission.overrides and submission.overrides.provider
         model = run.model or self.declarations.agents[run.agent].model
         provider = own or self.catalog.provider(model)

@@ -25,18 +25,18 @@ from flask_agora.values.records import Hold
 
 class Payer(Protocol):
     def reserve(self, attempt: Metered, max_tokens: int) -> Hold | None:
-        """``None`` if other holds are in the way."""
+        """Reserve budget. Return ``None`` if other holds leave no room."""
 
     def calling(self, attempt: Metered) -> AbstractContextManager[None]:
-        """Around the call. The attempt is charged when it ends."""
+        """A context around the model call. The attempt is charged on exit."""
 
     def pause(self, seconds: float) -> None:
-        """Wait before the next try, or raise if the caller will not."""
+        """Wait before the next try, or raise if the caller cannot wait."""
 
 
 @dataclass
 class RunPayer:
-    """The hold is a column of the run, so that one write does for both."""
+    """Pays for a call in a turn. The hold is a column of the run, so one write stores both."""
 
     holds: Holds
     ledger: Ledger
@@ -45,7 +45,7 @@ class RunPayer:
     """A step's reply is charged by its caller, in the transaction that stores it."""
 
     def reserve(self, attempt: Metered, max_tokens: int) -> Hold | None:
-        """Unless the last transaction has."""
+        """Reserve budget, unless the previous transaction already did."""
         record, model = self.run.record, str(attempt.model)
         hold = record.hold
         fits = hold and (not hold["limits"] or hold["input_tokens"] >= attempt.input_estimate)
@@ -79,7 +79,7 @@ class RunPayer:
             raise Fenced
 
     def _charge(self, attempt: Metered, outcome: str) -> None:
-        """Its reply is not stored, so what it streamed is taken back."""
+        """Charge an attempt whose reply is not stored, and retract what it streamed."""
         with self.run.commit() as tx:
             self.ledger.charge(tx, self.run.record, attempt.spend(outcome))
             if attempt.streamed:
@@ -89,7 +89,7 @@ class RunPayer:
 
 @dataclass
 class ScopePayer:
-    """For a call outside a turn. The hold is a row, which whoever deletes it gives back."""
+    """Pays for a call outside a turn. The hold is a row, released by whoever deletes it."""
 
     holds: Holds
     ledger: Ledger

@@ -18,7 +18,7 @@ TOOL_USE_TOKENS = 350
 """The instructions that a provider adds when there are tools."""
 
 _Ordering = tuple[list[Message], list[Message]]
-"""The messages that have their place, and the notes that wait for one."""
+"""The messages that are already ordered, and the notes that wait for the next turn."""
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Prompts:
             return
         metadata, sent = dict(message.metadata), len(message.parts)
         for hook in hooks:
-            # Each goes in at once, so that a later hook can check it.
+            # Add each part at once, so that a later hook can check it.
             if added := hook(run):
                 part = context_part(added) if isinstance(added, str) else added
                 message.parts.insert(len(message.parts) - sent, clean_all(part))
@@ -81,7 +81,7 @@ class Prompts:
 
 
 def for_model(messages: list[Message], memo: Memo) -> list[Message]:
-    """Notes wait for the next turn: one may be stored between a call and its result."""
+    """Move each note to the next turn: it may be stored between a call and its result."""
     start: _Ordering = [], []
     return memo.fold("order", messages, start, _order)[0]
 

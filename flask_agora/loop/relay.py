@@ -37,7 +37,7 @@ class _Speaker:
         self._closers.append(events.text_end(message_id))
         content = events.text_content(message_id)
         self._writer.delta(content, first)
-        # If more is waiting on the socket, nothing else would let the reader send this first.
+        # Yield to the reader, which a busy socket would otherwise keep from sending this.
         time.sleep(0)
         return content
 
@@ -75,7 +75,7 @@ class _Speaker:
 
 
 def chunks_of(reply: Reply) -> Iterator[Chunk]:
-    """A reply that is whole already, as a model would have streamed it."""
+    """Split a complete reply into chunks, as a model would have streamed it."""
     for part in reply.parts:
         if part["type"] == "text":
             yield TextDelta(part["text"])

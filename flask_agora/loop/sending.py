@@ -52,7 +52,7 @@ class Sender:
                 try:
                     return self.starter.accept(submission)
                 except IntegrityError:
-                    # Two requests with one key, or one made-up thread id, met. The other one won.
+                    # A concurrent request with the same key or new thread id won the race.
                     known = self._resent(submission)
                     if known is None:
                         return self.starter.accept(submission)
@@ -97,7 +97,7 @@ class Sender:
             return run_view(connection, rows.runs.get(connection, sent.run.id) or sent.run)
 
     def _is_behind_a_wait(self, run: Run) -> bool:
-        """Its turn comes only when a person decides, which may be days from now."""
+        """Whether the run is queued behind one that waits for a person, perhaps for days."""
         column = rows.runs.c
         with self.store.read() as connection:
             waiting = column.thread_id == run.thread_id, column.status == "waiting"

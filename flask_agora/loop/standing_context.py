@@ -1,4 +1,4 @@
-"""Context that stands until it changes, such as the list of memories or of files."""
+"""Context that stays valid until it changes, such as the list of memories or of files."""
 
 import hashlib
 
@@ -12,7 +12,7 @@ def last_given(run: ActiveRun, key: str) -> Part | None:
 
 
 def if_changed(last: Part | None, key: str, text: str) -> Part | None:
-    # The stored text may have been redacted, so it cannot be compared itself.
+    # Compare by hash, since the stored text may have been redacted.
     version = hashlib.sha256(text.encode()).hexdigest()[:16]
     if last and last["version"] == version:
         return None

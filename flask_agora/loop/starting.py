@@ -1,4 +1,4 @@
-"""Commits a message with its run, and starts or queues that."""
+"""Commits a message with its run, and starts or queues the run."""
 
 from dataclasses import dataclass
 
@@ -106,7 +106,7 @@ class Starter:
         return active
 
     def _reserve(self, tx: Transaction, run: Run, model: str, message: Message | None) -> None:
-        """A hold that covers the first step spares that step a transaction of its own."""
+        """Reserve the first step's hold now, which saves that step a transaction."""
         overheads = self.overheads
         earlier = tx.root.context_tokens or overheads.of_actor(run)
         tokens = earlier + estimate_tokens([message] if message else [])

@@ -22,7 +22,7 @@ from flask_agora.values.records import Call
 
 
 @dataclass
-class Steps:
+class StepRunner:
     hooks: Hooks
     pauses: Pauses
     ledger: Ledger

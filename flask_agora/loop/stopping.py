@@ -1,4 +1,4 @@
-"""Ends a run before its time, leaving a thread that can be sent to again."""
+"""Ends a run early, and leaves its thread ready for the next message."""
 
 import copy
 import time
@@ -13,7 +13,7 @@ from flask_agora.runs import results, waits
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.jobs import Jobs
 from flask_agora.runs.leases import Leases
-from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.outcomes import CallOutcome
 from flask_agora.runs.state import CallProgress, Progress
 from flask_agora.runs.transaction import Transaction, Transactions
 from flask_agora.store import rows
@@ -23,7 +23,7 @@ from flask_agora.values.errors import RunFailure
 from flask_agora.values.records import Call, Run
 
 HOLDER_SECONDS = 2
-"""How long a cancel waits for another process to hand in what it has so far."""
+"""How long a cancel waits for the holding process to store its partial reply."""
 
 _INTERRUPTED = "The run was stopped while this was running, so its outcome is unknown."
 _STILL_RUNNING = f"{_INTERRUPTED} It runs on, and its outcome will be posted. Do not repeat it."
@@ -57,7 +57,7 @@ class Stopper:
             self._keep_partial(tx, run, holder, status)
         elif run.holder:
             self.ledger.charge_lost(tx, run)
-        # While it is `stopping`, nothing that is settled below can wake it.
+        # The status `stopping` keeps the approvals settled below from waking the run.
         was, run.status = run.status, "stopping"
         if calls := results.step_calls(tx.connection, run):
             unsaved = {call.id: call for call in holder.calls} if holder else {}
@@ -88,7 +88,7 @@ class Stopper:
             tx.emit(run, events.snapshot_marker(thread.last_seq))
 
     def request_cancel(self, tx: Transaction, run: Run, *, superseded: bool = False) -> None:
-        """Stop it, or ask the process that holds it to, so that its partial text is kept."""
+        """Stop the run, or ask its holder to, so that the partial text is kept."""
         held = run.holder and (run.lease_until or 0) > tx.now
         if held and run.holder != self.leases.holder_id:
             run.cancel_at = run.cancel_at or tx.now
@@ -131,7 +131,9 @@ def _close(tx: Transaction, call: Call, superseded: bool, failure: RunFailure | 
         return
     if approval and approval.status != "executing":
         status = "superseded" if superseded and approval.status == "pending" else "cancelled"
-        settlement.settle(tx, approval, Outcome("unknown" if approval.may_have_run else status, ""))
+        settlement.settle(
+            tx, approval, CallOutcome("unknown" if approval.may_have_run else status, "")
+        )
         return
     if approval:
         call.close("unknown", _STILL_RUNNING)

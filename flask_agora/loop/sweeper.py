@@ -1,4 +1,4 @@
-"""Finds in the store what a crash, a lost job or the clock has left to do."""
+"""The periodic sweep for work left by a crash, a lost job or a deadline."""
 
 import time
 from collections import Counter
@@ -52,7 +52,7 @@ class Sweeper:
         """Safe in any number of processes at once. Returns how many of each thing it did."""
         done: Counter[str] = Counter()
         for approval in self._lapsed(rows.approvals):
-            with suppress(Fenced, Refusal):  # It has changed or gone meanwhile.
+            with suppress(Fenced, Refusal):  # The row has changed or been deleted meanwhile.
                 done["actions interrupted"] += self.attempts.recover_if_lapsed(approval)
         done.update(job.swept_as for job in self.jobs.start_due())
         for run in self._lapsed(rows.runs):

@@ -98,7 +98,7 @@ class TextDecisions:
         except Refusal as refusal:
             if refusal.code != "changed":
                 raise
-            # A client of plain text has no card, so the refusal says what one would.
+            # A plain-text client has no card, so the refusal carries the card's content.
             now = refusal.details["approval"]
             facts = (now["arguments"], now["details"].get("preview"))
             shown = " ".join(json.dumps(each, ensure_ascii=False) for each in facts if each)
@@ -116,7 +116,7 @@ class TextDecisions:
             )
 
     def _refuse_a_possible_repeat(self, approval: Approval, earlier: list[Decision]) -> None:
-        """Without a key, a second answer in one turn cannot be told from the first, sent again."""
+        """Without an idempotency key, a second answer in a turn may be a retry of the first."""
         with self.store.read() as connection:
             turn = _top_run(connection, approval)
         keyless = (each for each in earlier if each.send_key is None)
@@ -146,7 +146,7 @@ class TextDecisions:
 
 
 def _key_of(submission: Submission) -> str | None:
-    """An AG-UI client that tries again makes up a new run, but keeps its message's id."""
+    """The idempotency key. A retrying AG-UI client changes the run id, but not the message id."""
     message_id = submission.metadata.get("clientId")
     key = ascii((message_id, submission.text)) if message_id else submission.idempotency_key
     return key and scoped_key(submission.actor, key)

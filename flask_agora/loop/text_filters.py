@@ -10,10 +10,10 @@ from flask_agora.providers.base import Chunk, Reply, TextDelta
 
 class TextFilter(Protocol):
     def feed(self, delta: str) -> str:
-        """What may be shown now."""
+        """Take a delta, and return the text that may be shown now."""
 
     def finish(self) -> str:
-        """The rest."""
+        """Return the text that is still held back."""
 
 
 def whole(text_filter: TextFilter, text: str) -> str:
@@ -28,7 +28,7 @@ def filter_text(chunks: Iterator[Chunk], new_filter: Callable[[], TextFilter]) -
         if type(chunk) is TextDelta:
             received.append(chunk.text)
             shown.append(text_filter.feed(clean(chunk.text)))
-            # Also when empty, since it is between chunks that a cancel is noticed.
+            # Yield even an empty delta, since a cancel is noticed only between chunks.
             yield TextDelta(shown[-1])
         elif type(chunk) is Reply:
             text = Message("assistant", chunk.parts).text

@@ -1,4 +1,4 @@
-"""What an owner can do with threads. Somebody else's id is the same as none."""
+"""What an owner can do with threads. Another owner's thread is treated as not found."""
 
 import hashlib
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from flask_agora.loop.stopping import Stopper
 from flask_agora.messages import Json, Message, estimate_tokens
 from flask_agora.runs.hooks import Hooks
 from flask_agora.runs.jobs import Jobs
-from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.outcomes import CallOutcome
 from flask_agora.runs.results import CutResults
 from flask_agora.runs.state import Progress
 from flask_agora.runs.transaction import Transaction, Transactions
@@ -29,7 +29,7 @@ _t, _r, _m = rows.threads.c, rows.runs.c, messages.c
 
 
 def scoped_key(actor: Actor, key: str) -> str:
-    """A key that a client chose, as one that no other owner's can equal."""
+    """Namespace a client's key by owner, so that two owners' keys never collide."""
     return hashlib.sha256(ascii((actor.tenant, actor.owner, key)).encode()).hexdigest()[:32]
 
 
@@ -43,7 +43,7 @@ class Threads:
     stopper: Stopper
 
     def text_digest(self, actor: Actor, text: str) -> str:
-        """Of a message as sent. The app's secret keeps a redacted value from being guessed."""
+        """A hash of a message as sent, keyed so that a redacted value cannot be guessed."""
         return scoped_key(actor, ascii((self.app.secret_key, text)))
 
     def find(self, actor: Actor, id: str, *, made_up: bool = False) -> Thread | None:
@@ -55,7 +55,7 @@ class Threads:
         return thread if thread and not (thread.deleted_at or thread.root_id) else None
 
     def owned(self, actor: Actor, id: str) -> Thread:
-        """By its own id, or by the one that its owner's client made up."""
+        """The actor's thread, by its id or by the id that their client chose."""
         thread = self.find(actor, id, made_up=True)
         if thread is None:
             raise not_found("thread")
@@ -134,13 +134,13 @@ class Threads:
             others = sa.select(_t.id).where(_t.root_id == thread.id)
             ids = [thread.id, *tx.connection.scalars(others)]
             live = tx.runs(_r.thread_id.in_(ids), _r.ended_at.is_(None))
-            # The queued go first, or stopping the active run would start one.
+            # Stop queued runs first, or stopping the active run would start one.
             for run in sorted(live, key=lambda run: run.status != "queued"):
                 self.stopper.stop(tx, run, "cancelled")
             column = rows.approvals.c
             pending = column.thread_id == thread.id, column.status == "pending"
             for approval in rows.approvals.where(tx.connection, *pending):
-                settlement.settle(tx, approval, Outcome("cancelled", ""))
+                settlement.settle(tx, approval, CallOutcome("cancelled", ""))
 
     def fork(self, thread: Thread, message_id: str | None) -> Thread:
         """Copy the messages up to this one into a new thread, each call with its result."""
@@ -188,7 +188,7 @@ def _index_of(stored: list[Message], message_id: str) -> int:
 
 
 def drop_last_answer(tx: Transaction) -> None:
-    """Make room to answer again. A turn that asked for an action keeps its calls and results."""
+    """Remove the last answer, to regenerate it. A turn with an action keeps its calls."""
     thread = tx.root
     if thread.active_run_id:
         raise Refusal(409, "run_active", "Stop the run in progress before you regenerate.")

@@ -47,13 +47,13 @@ class Prompt(Conversation):
                 system = _marked(system, cache_mark)
             elif tools:
                 tools = _marked(tools, cache_mark)
-            # The one before the last too: the last may hold context that is for this turn only.
+            # Mark the last two messages: the last may hold context that is for this turn only.
             last = [m | {"content": _marked(m["content"], cache_mark)} for m in last]
         prefix = {name: value for name, value in (("system", system), ("tools", tools)) if value}
         return self.encode(fields | prefix, last)
 
     def seal(self, parts: list[Part]) -> None:
-        """Record in each opaque part of the reply what it was made under."""
+        """Record, in each opaque part of the reply, the digest of the prompt that produced it."""
         blocks: list[Json] = []
         for part in parts:
             if part["type"] == "opaque":
@@ -113,7 +113,7 @@ class Prompt(Conversation):
 
     def _digest(self, blocks: list[Json]) -> str:
         self.finish()
-        # The prompt that this one was extended from shares the hash, so it is only ever copied.
+        # Copy the hash, since the prompt that this one extends shares it.
         so_far = (self._hash or hashlib.sha256(encode([self.system, self.tools]))).copy()
         for text in self.finished[self._hashed :]:
             so_far.update(text)

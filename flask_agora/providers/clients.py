@@ -20,7 +20,7 @@ def connection_pool(sdk: ModuleType, pid: int) -> Any:
     """The one HTTP client that all keys and models of an SDK share."""
     import httpx2
 
-    # With a cap on connections, the stream past it would wait in silence.
+    # No cap on connections, or a stream past the cap would wait silently.
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=30)
     return sdk.DefaultHttpxClient(limits=limits, timeout=httpx2.Timeout(300, connect=5, pool=5))
 

@@ -11,7 +11,7 @@ _OPEN = 2
 
 
 class Conversation(ABC):
-    """The last messages are open to change. Those before them are kept as JSON text."""
+    """The last messages are `open` to change. Earlier ones are kept as encoded JSON."""
 
     def __init__(self) -> None:
         self.finished: tuple[bytes, ...] = ()

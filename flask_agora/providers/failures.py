@@ -1,4 +1,4 @@
-"""From what a provider answered to a `ProviderError`. Its own words go only to the log."""
+"""Turns a provider's error into a `ProviderError`. The provider's text goes only to the log."""
 
 import contextlib
 import json
@@ -113,7 +113,7 @@ def _advised(failure: ProviderError, headers: Mapping[str, str]) -> ProviderErro
     if advice == "true" and failure.code == "model_error":
         failure.retryable = True
     if failure.retryable:
-        # An endless pause rules out this model, but not the fallback.
+        # An infinite delay rules out this model, but not the fallback.
         failure.retry_after = math.inf if advice == "false" else _retry_after(headers)
     return failure
 

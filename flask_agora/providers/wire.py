@@ -48,7 +48,7 @@ def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def reply(parts: list[Part], stop: StopReason, usage: Usage) -> Reply:
-    """A call in a reply that stopped for any other reason may be cut short, and must not run."""
+    """Build the reply. Unless it stopped for calls, a call may be cut short, and must not run."""
     if stop != "calls":
         parts = [part for part in parts if part["type"] != "call"]
     elif not any(part["type"] == "call" for part in parts):
@@ -90,7 +90,7 @@ def _with_call_ids(ids: set[str], messages: list[Message]) -> set[str]:
 
 
 def parse_arguments(text: str) -> Any:
-    """What is not JSON stays text, so that the gate tells the model of its mistake."""
+    """Invalid JSON stays text, so that the gate tells the model of its mistake."""
     try:
         return json.loads(text.strip() or "{}", parse_constant=_refuse_constant)
     except (ValueError, RecursionError):
@@ -122,4 +122,4 @@ def decode(data: bytes) -> Any:
     try:
         return from_json(data)
     except ValueError:
-        return json.loads(data)  # Slower, but it takes half of a surrogate pair.
+        return json.loads(data)  # Slower, but it accepts a lone surrogate.

@@ -1,1 +1,1 @@
-"""What a route is made of: its declaration, bodies, responses and templates."""
+"""The building blocks of a route: its declaration, bodies, responses and templates."""

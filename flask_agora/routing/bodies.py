@@ -1,4 +1,4 @@
-"""Reads what a request brings, within the stated limits."""
+"""Parses request bodies and query strings, within the size limits."""
 
 import json
 from collections.abc import Callable, Sequence

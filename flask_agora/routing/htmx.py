@@ -45,7 +45,7 @@ def redirect_whole_page(response: Response) -> Response:
 
 
 def to_login(hosts_answer: Response) -> Response:
-    """A 401 on which htmx leaves the page. ``hosts_answer`` is what a browser would have got."""
+    """A 401 that makes htmx leave the page. ``hosts_answer`` is the host's own login response."""
     refusal = refusal_response(signed_out())
     refusal.headers.setlist("Set-Cookie", hosts_answer.headers.getlist("Set-Cookie"))
     login_url = _returning_to_open_page(hosts_answer.location or "")

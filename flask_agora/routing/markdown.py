@@ -42,14 +42,14 @@ def _parser(*, tables: bool = True) -> "MarkdownIt":
 
 
 def _parse(text: str) -> list["Token"]:
-    """Short rows are padded to the header's width, so a little text can ask for a vast table."""
+    """Parse with a limit on tables: short rows are padded, so a little text can make a vast one."""
     lines = _AFTER_LINE_END.split(text)
     columns = max((line.count("|") for line in lines if "-" in line), default=0)
     return _parser(tables=columns * len(lines) <= len(text) + _SPARE_CELLS).parse(text)
 
 
 def _image_as_text(renderer: Any, tokens: Sequence["Token"], index: int, *_: Any) -> str:
-    """Fetching an image would hand whatever the model put in its address to a stranger."""
+    """Show an image as text: fetching it would leak whatever the model put in its URL."""
     return html.escape(f"[{tokens[index].content or 'image'}]")
 
 
@@ -60,7 +60,7 @@ def _html(tokens: Sequence["Token"]) -> Markup:
         if token.type in ("heading_open", "heading_close"):
             token.tag = f"h{min(int(token.tag[1]) + 1, 6)}"  # The page has the only h1.
         elif token.type == "table_open":
-            token.attrs["tabindex"] = "0"  # A wide one scrolls, also by keyboard.
+            token.attrs["tabindex"] = "0"  # A wide block scrolls, also by keyboard.
         elif "style" in token.attrs:
             token.attrs = {"class": _ALIGNMENTS.get(str(token.attrs["style"]), "")}
     parser = _parser()
@@ -118,7 +118,10 @@ class MarkdownStream:
 
 
 def _last_certain_block(tokens: Sequence["Token"], complete_lines: int) -> tuple[int, int]:
-    """The token and line where it starts. Half a line is not certain: "2" may become "2."."""
+    """The token and line at which the last block starts.
+
+    A partial line is not certain: "2" may become "2.".
+    """
     for index in reversed(range(len(tokens))):
         token = tokens[index]
         if token.level == 0 and token.map:

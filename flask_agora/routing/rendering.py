@@ -44,7 +44,7 @@ def as_text(value: Any) -> str:
 
 
 def revealed(text: str) -> str:
-    """Spell out characters that would make a card read as something other than it does."""
+    """Escape invisible characters that could make a card's text misleading."""
     return _DECEIVING.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 

@@ -30,7 +30,7 @@ def refusal_response(refusal: Refusal) -> Response:
 def streamed(
     follower: Follower, chunks: Iterator[bytes], content_type: str = sse.CONTENT_TYPE
 ) -> Response:
-    """A response that proxies pass on at once. The request's context ends before it is read."""
+    """An unbuffered streaming response. The request's context ends before it is read."""
     response = Response(chunks, headers=_UNBUFFERED, content_type=content_type)
     response.call_on_close(follower.close)
     return response

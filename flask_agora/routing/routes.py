@@ -33,8 +33,10 @@ class Route:
     method: str
     rule: str
     view: Callable[..., Any]
-    """Its name is its endpoint, after ``agora.``. A dict that it returns is sent as JSON, and
-    its return annotation gives that dict's shape to the OpenAPI document.
+    """The view's name is its endpoint, after ``agora.``.
+
+    A returned dict is sent as JSON, and the return annotation gives its shape to the OpenAPI
+    document.
     """
     access: Access = "actor"
     body: type[BaseModel] | None = None
@@ -50,7 +52,7 @@ class Route:
     answers: dict[int, Answer] = field(default_factory=dict)
     """By status, the answers to document if the view returns a `Response` or has more than one."""
     documents: dict[str, Any] = field(default_factory=dict)
-    """More for its entry in the OpenAPI document."""
+    """Extra keys for the route's entry in the OpenAPI document."""
 
 
 class Routes(list[Route]):

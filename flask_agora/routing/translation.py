@@ -1,4 +1,4 @@
-"""Translates through the host's Flask-Babel or a fork of it. Whatever fails leaves English."""
+"""Translates through the host's Flask-Babel or a fork of it. Falls back to English on errors."""
 
 import functools
 import logging
@@ -13,7 +13,7 @@ from flask import current_app, request
 log = logging.getLogger(__name__)
 
 _PACKAGES = ("flask_babel", "flask_babelplus", "flask_babelex")
-"""Each calls itself ``app.extensions["babel"]``, and fails on the state of another."""
+"""Each registers as ``app.extensions["babel"]``, and fails on another's state."""
 
 
 def _babel() -> Any:
@@ -50,7 +50,7 @@ def locale() -> str:
 
 @contextmanager
 def speaking(name: str) -> Iterator[None]:
-    """Translate into this `locale`, in the request that is lent to a stream."""
+    """Translate into this `locale`, inside the stand-in request of a stream."""
     babel = _babel()
     if babel and babel.__name__ == "flask_babel":
         with babel.force_locale(name):

@@ -1,4 +1,4 @@
-"""A run as the loop, the hooks and the tools see them."""
+"""A run as the loop, the hooks and the tools see it."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -20,7 +20,7 @@ from flask_agora.host.tools import Tool
 from flask_agora.messages import Message, new_id
 from flask_agora.providers.base import Provider
 from flask_agora.providers.catalog import ModelCatalog
-from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.outcomes import CallOutcome
 from flask_agora.runs.state import Progress, SendInput, is_awaited
 from flask_agora.runs.transaction import Fenced, Transaction, Transactions
 from flask_agora.store import rows
@@ -42,10 +42,10 @@ run_var: "ContextVar[ActiveRun]" = ContextVar("agora.run")
 
 @dataclass(slots=True)
 class Attempt:
-    """A model call in flight: all that is kept of it if it is stopped."""
+    """A model call in flight, with the partial reply to keep if the run is stopped."""
 
     model: str | None
-    """``None`` for a step that a feature makes in the model's place."""
+    """``None`` if a feature supplies the reply instead of a model."""
     message_id: str = field(default_factory=new_id)
     started_at: float = field(default_factory=lambda: time.time())
     usage: Usage | None = None
@@ -56,15 +56,15 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Overrides:
-    """What one run uses instead of the app's own. Only the process that accepted it has them."""
+    """Per-run replacements for the app's defaults, known only to the accepting process."""
 
     provider: Provider | None = None
-    execute: Callable[[Call], Outcome] | None = None
+    execute: Callable[[Call], CallOutcome] | None = None
     """Gives each call its result. No call then reaches the gate or a tool."""
 
 
 class ActiveRun:
-    """What ``current_run`` is."""
+    """The object behind ``current_run``."""
 
     def __init__(self, source: "ActiveRuns", record: Run, thread: Thread) -> None:
         self.record, self.thread = record, thread
@@ -75,29 +75,29 @@ class ActiveRun:
         )
         self._source = source
         self.epoch = record.epoch
-        """The one under which it was claimed."""
+        """The epoch at which this process claimed the run."""
         self.calls: list[Call] = []
-        """Those of the open step."""
+        """The calls of the open step."""
         self.attempt: Attempt | None = None
         self.stopped = False
         self.wakeup = Wakeup()
         self.permitted: Mapping[str, Tool] = {}
-        """The tools that it could call when its latest prompt was built."""
+        """The tools that were permitted when the latest prompt was built."""
         self.overhead = 0
-        """The tokens of that prompt's instructions and tools."""
+        """The tokens taken by the latest prompt's instructions and tools."""
         self.only_tool: str | None = None
-        """Set if one call is all that is checked, so that a feature can skip costly work."""
+        """Set when only this tool is being checked, so that a feature can skip costly work."""
         self._locals: dict[type, Any] = {}
 
     def local(self, kind: type[T], make: Callable[[], T] | None = None) -> T:
-        """A feature's object for this run, in this process. What must last goes in a `RunState`."""
+        """A feature's in-memory object for this run. Persistent state goes in a `RunState`."""
         if kind not in self._locals:
             self._locals.setdefault(kind, (make or kind)())
         found: T = self._locals[kind]
         return found
 
     def forget_locals(self) -> None:
-        """Break the reference cycles through them."""
+        """Drop the `local` objects, to break their reference cycles."""
         self._locals = {}
 
     @property
@@ -122,12 +122,12 @@ class ActiveRun:
 
     @property
     def page_context(self) -> Any:
-        """What the client said of its page. It is the client's word, so never authorize by it."""
+        """The page context that the client sent. It is untrusted, so never authorize by it."""
         return SendInput(self.record).page_context
 
     @property
     def model_calls(self) -> int:
-        """Its steps so far, less those that a feature took in the model's place."""
+        """The number of steps so far, not counting those whose reply a feature supplied."""
         return self.record.step - Progress(self.record).given_steps
 
     @property
@@ -166,7 +166,7 @@ class ActiveRun:
 
     @cached_property
     def messages(self) -> list[Message]:
-        """The stored messages that no summary stands for. `add_message` keeps it current."""
+        """The stored messages that are not yet summarized. `add_message` keeps the list current."""
         return self._source.transcripts.read(self.thread)
 
     @property
@@ -180,7 +180,7 @@ class ActiveRun:
         return writer
 
     def emit(self, name: str, value: Any) -> None:
-        """Send a ``CUSTOM`` event of the host's to whoever is reading. It is not stored."""
+        """Stream a ``CUSTOM`` event to the run's readers. The event is not stored."""
         if name.startswith(events.PREFIX):
             raise ValueError(f"{name!r}: names that start with {events.PREFIX!r} are reserved.")
         self.publish({"type": "CUSTOM", "name": name, "value": value})
@@ -215,7 +215,7 @@ class ActiveRun:
 
     @contextmanager
     def commit(self) -> Iterator[Transaction]:
-        """A transaction that holds only if this is still the run's holder."""
+        """A transaction that raises `Fenced` if this process no longer holds the run."""
         run = self.record
         with self._source.transactions.begin(run.root_thread_id, redoable=True) as tx:
             if self.stopped:
@@ -233,15 +233,15 @@ class ActiveRun:
         self.record.recoveries = 0
 
     def abandon(self) -> None:
-        """Silence this holder. Its thread finds out at its next chunk or commit."""
+        """Stop working on the run. Its thread notices at the next chunk or commit."""
         self.stopped = True
         self.writer.close()
-        self.wakeup.wake()
+        self.wakeup.notify()
 
 
 @dataclass
 class ActiveRuns:
-    """Makes each `ActiveRun`, and holds what they share."""
+    """The factory of `ActiveRun` objects, with their shared dependencies."""
 
     app: Flask
     settings: Settings
@@ -254,9 +254,9 @@ class ActiveRuns:
 
     def __post_init__(self) -> None:
         self.overrides: dict[str, Overrides] = {}
-        """By the id of a run that has not ended."""
+        """By run id, until the run ends."""
         self.redact: Callable[[ActiveRun, Any], Any] = lambda run, value: value
-        """For the value of each custom event."""
+        """Redacts the value of each custom event."""
 
     def of(self, record: Run, thread: Thread) -> ActiveRun:
         return ActiveRun(self, record, thread)

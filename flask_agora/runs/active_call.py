@@ -19,7 +19,7 @@ call_var: "ContextVar[ActiveCall]" = ContextVar("agora.call")
 
 @dataclass(slots=True)
 class ActiveCall:
-    """What ``current_call`` is."""
+    """The object behind ``current_call``."""
 
     run: ActiveRun
     record: Call
@@ -55,14 +55,14 @@ class ActiveCall:
         self.asked, self.asked_of = True, approver or self.asked_of
 
     def validate(self, shown: Json | None = None) -> None:
-        """Make fresh values from `given`; with ``shown``, the values that were once shown so."""
+        """Validate `given` into fresh values. With ``shown``, reproduce the values shown then."""
         with self.validating():
             self.values, self.arguments = arguments.validate(self.tool.arguments, self.given, shown)
 
     def amend(self, before: Json, after: Json) -> Json:
-        """Transaction `given` as its shown form was changed. Return the form to `validate` with.
+        """Apply an edit of the shown arguments to `given`. Return the form to `validate` with.
 
-        A default that is drawn anew each time, such as an id, keeps the value that was shown.
+        A generated default, such as a new id, keeps the value that was shown.
         """
         given = amending.amend(self.given, self.values, before, after)
         if amending.has_mask(given) and not amending.has_mask(self.given):
@@ -85,7 +85,7 @@ class ActiveCall:
             call_var.reset(token)
 
     def validating(self) -> AbstractContextManager[None]:
-        """A host's validators get the same context in every process."""
+        """The context for the host's validators, which is the same in every process."""
         return self.reading("A validator") if self.tool.validates_with_host_code else nullcontext()
 
     @contextmanager

@@ -13,15 +13,15 @@ from flask_agora.runs.views import closing_event
 from flask_agora.store import rows
 from flask_agora.store.database import UNAVAILABLE, Store
 from flask_agora.streams.hub import Hub
-from flask_agora.streams.log import Entry
+from flask_agora.streams.log import LogEntry
 from flask_agora.values import events
 from flask_agora.values.events import Event
 from flask_agora.values.records import Run
 
 IN_TRANSIT_SECONDS = 0.5
-"""How long to wait for an event that another process may not have written out yet."""
+"""How long to wait for an event that another process may not have written to the log yet."""
 THREAD_SECONDS = 600
-"""A thread's stream then ends, so that the client is authorized again when it reconnects."""
+"""How long a thread's stream lasts. The client then reconnects, and is authorized again."""
 
 
 class Follower:
@@ -47,15 +47,15 @@ class Follower:
         self._source.hub.unsubscribe(self._subscription)
 
     def batches(self) -> Iterator[list[Frame]]:
-        """All that is ready each time. An empty batch says that it is time for a heartbeat."""
+        """Yield the frames that are ready, in batches. An empty batch calls for a heartbeat."""
         heartbeat = self._source.settings.heartbeat_seconds
         with self:
             frames = self._reader.take()
-            # The first byte must not wait, unless it is the first event that is about to come.
+            # Send the first byte at once, unless the first event is about to arrive.
             if frames or self._subscription.remote:
                 yield frames
             while not (self._over() or self._source.shutdown.overdue):
-                # Entries that this reader is not shown, such as another run's, do not put it off.
+                # Entries hidden from this reader, such as another run's, do not delay the deadline.
                 due = time.monotonic() + (IN_TRANSIT_SECONDS if self._suspicious else heartbeat)
                 while True:
                     left = due - time.monotonic()
@@ -65,7 +65,7 @@ class Follower:
                         break
                 yield frames
 
-    def _step(self, entries: list[Entry]) -> None:
+    def _step(self, entries: list[LogEntry]) -> None:
         if self._subscription.overflowed:
             self._subscription.overflowed = False
             self._reader.lose()
@@ -84,13 +84,13 @@ class Follower:
         raise NotImplementedError
 
     def _confirmed(self, suspicious: bool) -> bool:
-        """True the second time in a row, when nothing was merely in transit."""
+        """True on the second suspicion in a row, which rules out an event still in transit."""
         confirmed = suspicious and self._suspicious
         self._suspicious = suspicious and not confirmed
         return confirmed
 
     def _close_from_store(self, run_id: str) -> bool:
-        """End the run's stream if the store says that it is over. Return whether it is."""
+        """End the run's stream if the store says that the run is over. Return whether it did."""
         with self._source.store.read() as connection:
             run = rows.runs.get(connection, run_id)
             if run is None:
@@ -105,8 +105,8 @@ class Follower:
             self._reader.finish(closing)
         return True
 
-    def _history(self, expected: Callable[[Entry], bool] | None) -> list[Entry]:
-        """The log so far. If it lacks an ``expected`` entry, wait a moment for that to come."""
+    def _history(self, expected: Callable[[LogEntry], bool] | None) -> list[LogEntry]:
+        """The log so far. Waits briefly for an ``expected`` entry that is missing."""
         history = self._source.hub.catch_up(self._subscription)
         deadline = time.monotonic() + IN_TRANSIT_SECONDS
         while expected and not any(map(expected, history)) and time.monotonic() < deadline:
@@ -114,17 +114,17 @@ class Follower:
         return list({entry.id: entry for entry in history}.values())
 
 
-def _find(history: list[Entry], wanted: Callable[[Entry], bool]) -> int | None:
+def _find(history: list[LogEntry], wanted: Callable[[LogEntry], bool]) -> int | None:
     """The index of the last entry that is wanted."""
     return next((i for i in reversed(range(len(history))) if wanted(history[i])), None)
 
 
-def _starts(entry: Entry) -> bool:
+def _starts(entry: LogEntry) -> bool:
     return bool(entry.event["type"] == "RUN_STARTED")
 
 
 class RunFollower(Follower):
-    """Made before its run starts, it reads from memory alone. Otherwise call `attach`."""
+    """Reads from memory alone if created before its run starts. Otherwise call `attach`."""
 
     def __init__(self, source: "Followers", run: Run) -> None:
         super().__init__(source, run.thread_id, run.id)
@@ -141,10 +141,10 @@ class RunFollower(Follower):
     def _attach(self, cursor: str | None) -> None:
         run, reader = self._run, self._reader
 
-        def is_cursor(entry: Entry) -> bool:
+        def is_cursor(entry: LogEntry) -> bool:
             return entry.id == cursor and entry.run_id == run.id
 
-        def is_start(entry: Entry) -> bool:
+        def is_start(entry: LogEntry) -> bool:
             return _starts(entry) and (entry.run_id, entry.segment) == (run.id, run.segment)
 
         recent = run.ended_at is None or run.ended_at > time.time() - 2 * IN_TRANSIT_SECONDS
@@ -163,7 +163,7 @@ class RunFollower(Follower):
             self._suspicious = not recent
             self._close_from_store(run.id)
 
-    def _go_on_after(self, history: list[Entry], at: int) -> None:
+    def _go_on_after(self, history: list[LogEntry], at: int) -> None:
         seen = history[: at + 1]
         start = _find(seen, lambda entry: _starts(entry) and entry.run_id == self._run.id) or 0
         self._reader.skip(seen[:start])
@@ -171,14 +171,14 @@ class RunFollower(Follower):
         self._reader.take()
         self._reader.read(history[at + 1 :])
 
-    def _start_over(self, history: list[Entry], start: int | None) -> None:
+    def _start_over(self, history: list[LogEntry], start: int | None) -> None:
         run, reader = self._run, self._reader
         reader.start(run.id, run.segment)
         reader.skip(history[:start])
         if run.status == "running" or start is not None:
             reader.snapshot()
         if start is None:
-            # What was passed over may have been streamed, yet not stored in time for a snapshot.
+            # Skipped entries may hold text that was streamed but not stored in time for a snapshot.
             reader.stale = run.status != "queued"
         reader.read(history)
 
@@ -254,7 +254,7 @@ class ThreadFollower(Follower):
 
 @dataclass
 class Followers:
-    """Makes each `Follower`, and holds what they share."""
+    """The factory of `Follower` objects, with their shared dependencies."""
 
     settings: Settings
     store: Store

@@ -1,4 +1,4 @@
-"""Proxies to what a tool or a hook is working for."""
+"""Context-local proxies, such as ``current_run``, for tools and hooks."""
 
 from contextvars import ContextVar
 from typing import Any

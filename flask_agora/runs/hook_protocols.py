@@ -1,4 +1,4 @@
-"""The points at which a feature's plugin joins in, in the order in which a turn reaches them.
+"""The hooks that a feature's plugin can implement, in the order in which a turn reaches them.
 
 A plugin inherits from the protocols that it implements, so mypy checks each signature.
 """
@@ -45,7 +45,7 @@ class AddsTools(Protocol):
         """Further tools for this run. Roles and rules still apply to them."""
 
     def tool_names(self) -> Iterable[str]:
-        """Those that an agent's list, a rule or a pause may name."""
+        """The tool names that an agent's list, a rule or a pause may refer to."""
         return ()
 
 
@@ -64,7 +64,7 @@ class ChoosesHistory(Protocol):
 class FiltersPrompt(Protocol):
     @abstractmethod
     def prompt(self, run: ActiveRun, request: ModelRequest) -> None:
-        """Change the request in place. What a summarizer reads passes here too."""
+        """Change the request in place. Also called for the summarizer's requests."""
 
 
 class ShortensPrompt(Protocol):
@@ -118,7 +118,7 @@ class OnSweep(Protocol):
 class Exports(Protocol):
     @abstractmethod
     def export(self, subject: DataSubject) -> Iterable[tuple[str, Iterable[Json]]]:
-        """Names, each with rows, for what the feature keeps outside its tables."""
+        """Named groups of rows, for the data that the feature keeps outside its tables."""
 
 
 class Erases(Protocol):
@@ -145,23 +145,23 @@ class OnProcess(Protocol):
 
 
 class Redactor:
-    """Checks what passes outside a prompt or a reply. This one lets everything through."""
+    """Redacts text that is outside a prompt or a reply. This base class changes nothing."""
 
     def input(self, actor: Actor, thread_id: str | None, value: Any) -> Any:
-        """What a user writes outside a message, such as a title."""
+        """Redact what a user writes outside a message, such as a title."""
         return value
 
     def arguments(self, run: ActiveRun, record: Call, tool: Tool, arguments: Any) -> Any:
-        """A call's arguments, before they are validated."""
+        """Redact a call's arguments, before they are validated."""
         return arguments
 
     def before_tool(self, call: ActiveCall) -> None:
-        """After the host's hooks of this name."""
+        """Runs after the host's ``before_tool`` hooks."""
 
     def after_tool(self, call: ActiveCall, text: str) -> str:
-        """After the host's hooks of this name."""
+        """Runs after the host's ``after_tool`` hooks."""
         return text
 
     def event(self, run: ActiveRun, value: Any) -> Any:
-        """A custom event's value, or a refusal's text."""
+        """Redact a custom event's value, or a refusal's text."""
         return value

@@ -67,7 +67,7 @@ class Hooks:
         self._transactions.listeners = [*transitions, self._tell_of_end]
 
     def tool_names(self) -> frozenset[str]:
-        """Of the tools that features add."""
+        """The names of the tools that features add."""
         return frozenset(name for each in self._with_tools for name in each.tool_names())
 
     def observe(self, name: str, hooks: Iterable[Function], *arguments: Any) -> None:

@@ -1,6 +1,6 @@
-"""Runs jobs: in line, on a thread, or in `rq worker`. Without Redis, threads stand in for that.
+"""Runs jobs inline, on a thread, or in `rq worker`. Without Redis, threads replace the worker.
 
-A job carries one id and claims its row in SQL, so one that is doubled is harmless.
+A job carries one id and claims its row in SQL, so a duplicate job is harmless.
 """
 
 import logging
@@ -50,13 +50,13 @@ class Jobs:
 
     def eagerly(self) -> AbstractContextManager[None]:
         """Wrap whatever starts work, so that in eager mode the work is done on return."""
-        return self._tasks.settled() if self.eager else nullcontext()
+        return self._tasks.wait_on_exit() if self.eager else nullcontext()
 
     def handle(self, job: Job, handler: Handler) -> None:
         self._handlers[job.name] = job, handler
 
     def start(self, job: Job, subject: str, place: Place | None = None) -> None:
-        """With no outbox entry: for work that an entry or a lease stands for already."""
+        """Start a job without a new outbox entry, for work that already has an entry or a lease."""
         self._dispatch(place or job.place, job.name, subject, "")
 
     def start_entry(self, entry: OutboxEntry) -> None:
@@ -66,7 +66,7 @@ class Jobs:
         """Start the jobs whose time has come, or whose last start was lost, and yield each."""
         for entry in outbox.due(self._store):
             job = self._handlers[entry.job][0] if entry.job in self._handlers else None
-            # An entry of a feature that is off waits until it is on again.
+            # The entry of a disabled feature waits until the feature is enabled again.
             backoff = job is None or job.backs_off
             if (
                 outbox.postpone(self._store, entry, self._settings.lease_seconds, backoff=backoff)
@@ -94,7 +94,7 @@ class Jobs:
         if place == "inline":
             self.run(*job)
         elif place == "task" or self.eager:
-            # The sweeper sends an entry again while its job waits, as for a database that is down.
+            # Skip duplicates: the sweeper resends an entry while its job waits, as in an outage.
             if entry_id not in self._pending:
                 self._pending.update([entry_id] if entry_id else ())
                 self._tasks.spawn(self._run_as_a_task, job)
@@ -116,7 +116,7 @@ class Jobs:
 
         try:
             queue = self.queue()
-            # Ids cannot be reused: RQ would delete a waiting job when its running namesake ends.
+            # Job ids cannot be reused: RQ deletes a queued job when a running one with its id ends.
             last = queue.connection.get(key)
             if last is None or queue.get_job_position(last.decode()) is None:
                 job_id = queue.enqueue(

@@ -1,4 +1,4 @@
-"""Keeps this process's claims alive."""
+"""Renews this process's leases."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -19,15 +19,15 @@ _r = rows.runs.c
 _IDS_A_STATEMENT = 500
 
 Renewal = Callable[[float], sa.Update]
-"""Gives the statement that extends a claim until that time."""
+"""Builds the statement that extends a lease until the given time."""
 
 
 class Leases:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.holder_id = new_id()
-        """Of this process."""
+        """Identifies this process."""
         self.watcher: Callable[[], bool] = lambda: True
-        """Called at each tick while anything is held. ``False`` ends the renewals."""
+        """Called at each tick while any lease is held. Returning ``False`` ends the renewals."""
         self._store, self._seconds = store, settings.lease_seconds
         self._runs: dict[tuple[str, int], ActiveRun] = {}
         self._claims: dict[str, Renewal] = {}
@@ -42,7 +42,7 @@ class Leases:
 
     def hold(self, run: ActiveRun) -> None:
         self._runs[run.id, run.epoch] = run
-        self._ticker.wake()
+        self._ticker.request_tick()
 
     def let_go(self, run: ActiveRun) -> None:
         del self._runs[run.id, run.epoch]
@@ -51,7 +51,7 @@ class Leases:
     def keeping(self, key: str, renewal: Renewal) -> Iterator[None]:
         """Renew a claim on something other than a run, such as an action or a budget hold."""
         self._claims[key] = renewal
-        self._ticker.wake()
+        self._ticker.request_tick()
         try:
             yield
         finally:
@@ -85,7 +85,7 @@ class Leases:
         held: dict[tuple[str, int], ActiveRun],
         until: float,
     ) -> None:
-        # A locked row is being committed, which renews it; waiting for it could deadlock.
+        # Skip locked rows: their commit renews the lease, and waiting could deadlock.
         query = sa.select(_r.id, _r.epoch).where(some).with_for_update(skip_locked=True)
         stored = {row.id: row.epoch for row in connection.execute(query)}
         alive = [id for id, epoch in stored.items() if (id, epoch) in held]
@@ -93,6 +93,6 @@ class Leases:
             rows.runs.table.update().where(_r.id.in_(alive)).values(lease_until=until)
         )
         for (id, epoch), run in held.items():
-            # A run that has just let go by itself has no holder in memory either.
+            # A run that has just parked or ended has no holder in memory, so it was not fenced.
             if stored.get(id, epoch) != epoch and run.record.holder:
                 run.abandon()

@@ -16,7 +16,7 @@ RESUME = Job("run.resume", "task")
 
 
 def begin(tx: Transaction, run: Run) -> Message | None:
-    """Give a queued run its thread, and move its message into the transcript."""
+    """Make a queued run its thread's active run, and move its message into the transcript."""
     thread = tx.thread(run.thread_id)
     thread.active_run_id = run.id
     run.started_at = tx.now
@@ -48,7 +48,7 @@ def enqueue(tx: Transaction, run: Run) -> None:
 
 
 def offer(tx: Transaction, run: Run) -> None:
-    """Ask for a process to claim it. If none has when the lease ends, the sweeper asks again."""
+    """Start a job that claims the run. The sweeper retries if the lease lapses unclaimed."""
     run.holder, run.lease_until = None, tx.lease_end
     tx.save(run)
     tx.start(RESUME, run.id, place_of(run))
@@ -65,14 +65,14 @@ def claim(tx: Transaction, run: Run, holder: str) -> None:
 
 
 def wake(tx: Transaction, run: Run) -> None:
-    """Something that it waits for has changed. A holder sees that by itself, before it parks."""
+    """Resume a parked run after one of its waits changes. A held run checks before it parks."""
     reopen(tx, run)
     if run.status == "running" and run.lease_until is None:
         offer(tx, run)
 
 
 def reopen(tx: Transaction, run: Run) -> None:
-    """It no longer waits for people alone, so its stream opens again."""
+    """Open the run's stream again, since the run no longer waits only for people."""
     if run.status == "waiting":
         _open(tx, run)
         tx.signal(signals.run_resumed, run=run)
@@ -86,7 +86,7 @@ def fence(tx: Transaction, run: Run) -> None:
 
 
 def park(tx: Transaction, run: Run, *, for_person: bool) -> None:
-    """Let go until woken. Its stream stays open unless it is a person that it waits for."""
+    """Give up the run until it is woken. Its stream stays open unless it waits for a person."""
     fence(tx, run)
     if for_person:
         run.status = "waiting"

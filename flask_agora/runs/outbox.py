@@ -1,4 +1,4 @@
-"""Work that is owed after a commit, or at a later time.
+"""The transactional outbox: jobs that must run after a commit, or at a later time.
 
 An entry is stored in the transaction that causes it, and removed once its job is done. The sweeper
 starts the job of each entry that is due, so a job runs at least once, and must be safe to repeat.
@@ -36,7 +36,7 @@ class Job:
     """Stored in the outbox and in Redis, so it never changes."""
     place: Place = "worker"
     swept_as: str = "jobs sent again"
-    """What ``flask agora sweep`` calls it."""
+    """The job's label in the output of ``flask agora sweep``."""
     backs_off: bool = False
 
 
@@ -79,7 +79,7 @@ def remove(store: Store, entry_id: str) -> None:
 
 
 def due(store: Store) -> Iterator[OutboxEntry]:
-    """The caller must `postpone` each, or it is yielded again."""
+    """Yield the entries that are due. The caller must `postpone` each, or it is yielded again."""
     query = outbox.select().where(_c.due_at <= time.time()).order_by(_c.due_at).limit(_BATCH)
     while True:
         with store.read() as connection:
@@ -90,9 +90,9 @@ def due(store: Store) -> Iterator[OutboxEntry]:
 
 
 def postpone(store: Store, entry: OutboxEntry, seconds: float, *, backoff: bool) -> bool:
-    """Return false if another process has just done so, and is the one to start the job."""
+    """Delay an entry. Return false if another process just did, and so will start the job."""
     now = time.time()
-    if backoff:  # Exponential, since each wait is as long as the entry is old.
+    if backoff:  # Exponential backoff: the delay is the entry's age.
         seconds = max(seconds, min(now - entry.created_at, _MAX_BACKOFF_SECONDS))
     unchanged = outbox.update().where(_c.id == entry.id, _c.due_at <= now)
     with store.write(redoable=True) as connection:

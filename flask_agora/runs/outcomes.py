@@ -9,28 +9,30 @@ from flask_agora.host.json_values import json_of
 from flask_agora.messages import clean
 
 STORED_BYTES = 7 * 1024 * 1024
-"""Of one result. Escaped, it still fits the 16 MB that MySQL takes in a statement."""
+"""The limit for one result. Once escaped, it still fits MySQL's 16 MB statement limit."""
 
 
 @dataclass(slots=True)
-class Outcome:
+class CallOutcome:
     status: str
     text: str
     """For the model."""
     value: Any = None
-    """The same, as JSON, if the tool returned something other than text."""
+    """The result as JSON, if the tool returned something other than text."""
 
 
-def success(value: Any) -> Outcome:
+def success(value: Any) -> CallOutcome:
     """Raises `NotJson`."""
     if isinstance(value, str):
-        return Outcome("succeeded", value)
+        return CallOutcome("succeeded", value)
     if value is None:
-        return Outcome("succeeded", "Done.")
+        return CallOutcome("succeeded", "Done.")
     text = json_of(value)
     value = from_json(text)
     return (
-        Outcome("succeeded", value) if isinstance(value, str) else Outcome("succeeded", text, value)
+        CallOutcome("succeeded", value)
+        if isinstance(value, str)
+        else CallOutcome("succeeded", text, value)
     )
 
 

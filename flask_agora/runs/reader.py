@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from flask_agora.runs.views import message_views
 from flask_agora.store import rows
 from flask_agora.store.database import Store
-from flask_agora.streams.log import Entry
+from flask_agora.streams.log import LogEntry
 from flask_agora.values import events
 from flask_agora.values.events import Event
 
@@ -39,7 +39,7 @@ class Reader:
         """The run and segment whose stream is open."""
         self.finished = False
         self.stale = False
-        """The client has missed something, and is owed a snapshot."""
+        """The client has missed events, and needs a snapshot."""
         self.last_seq = 0
         self._snapshot_seq = 0
         self._seen: dict[str, int] = {}
@@ -52,11 +52,11 @@ class Reader:
         out, self._out = self._out, []
         return out
 
-    def skip(self, entries: Iterable[Entry]) -> None:
+    def skip(self, entries: Iterable[LogEntry]) -> None:
         for entry in entries:
             self._seen[entry.writer] = entry.number
 
-    def read(self, entries: Iterable[Entry]) -> None:
+    def read(self, entries: Iterable[LogEntry]) -> None:
         for entry in entries:
             seen = self._seen.get(entry.writer, 0)
             if entry.number <= seen:
@@ -70,7 +70,7 @@ class Reader:
             self._read(entry)
 
     def lose(self) -> None:
-        """Something is missing, so the rest of any open message must not be shown."""
+        """Note a gap in the stream. The rest of any open message is then dropped."""
         self.stale = True
         self._close_spans(sub_agents=False)
 
@@ -106,7 +106,7 @@ class Reader:
         self.stale = False
         self._out.append((id, events.snapshot(views)))
 
-    def _read(self, entry: Entry) -> None:
+    def _read(self, entry: LogEntry) -> None:
         event, run_id = entry.event, entry.run_id
         kind = event["type"]
         behind = self.stale or (entry.last_seq < self._snapshot_seq)
@@ -123,7 +123,7 @@ class Reader:
             self._out.append((id, event))
 
     def _is_current(self, run_id: str, segment: int) -> bool:
-        """Whether an event of this run can be shown now. Opens its stream if need be."""
+        """Whether this run's events can be shown now. Opens the run's stream if needed."""
         if self.run is None:
             if self._closed and self._closed[0] == run_id and segment <= self._closed[1]:
                 return False
@@ -134,7 +134,7 @@ class Reader:
 
     def _replace(self, marker: Event, id: str) -> None:
         if "subagentRunId" in marker:
-            # A snapshot now would cut off its siblings in mid-sentence.
+            # Defer the snapshot: one now would cut off sibling sub-agents in mid-sentence.
             self.stale = True
         else:
             self.snapshot(marker["upTo"], id)

@@ -39,7 +39,7 @@ def save_call(tx: Transaction, call: Call) -> None:
 
 
 def capped(tx: Transaction, call: Call, thread_id: str) -> str:
-    """The result as the model first sees it. Cutting one gives the thread `read_result`."""
+    """The result as the model first sees it. Truncation gives the thread `read_result`."""
     text = call.result or ""
     cap = CallProgress(call).cap or tx.settings.limits.result_chars
     if len(text) <= cap:

@@ -11,10 +11,10 @@ from flask_agora.values.state import UNSET, CallState, RunInput, RunState, store
 class SendInput(RunInput):
     page_context: Any = None
     digest: str | None = None
-    """Of the text as it was sent, to tell a repeat from another message with the same key."""
+    """A hash of the text as sent, to tell a retry from another message with the same key."""
     approval_mode: Mode | None = None
     from_code: bool = False
-    """Code described the actor, whom no request vouches for."""
+    """The actor was passed in by code, not authenticated by a request."""
     has_overrides: bool = False
 
 
@@ -22,9 +22,9 @@ class Lineage(RunInput):
     """Set on a run that another run started."""
 
     chain: Sequence[str] = ()
-    """The agents from the user's down to this one."""
+    """The agent names, from the top-level agent down to this run's."""
     stream: Sequence[str] | None = None
-    """The thread and the run whose stream carries its events, if its parent waits for it."""
+    """The ids of the thread and run that stream this run's events, if its parent waits for it."""
 
 
 def stream_of(run: Run) -> tuple[str, str]:
@@ -33,7 +33,7 @@ def stream_of(run: Run) -> tuple[str, str]:
 
 
 def is_awaited(run: Run) -> bool:
-    """Whether it is a child that speaks in its parent's stream."""
+    """Whether this is a child run whose events go to its parent's stream."""
     return Lineage(run).stream is not None
 
 
@@ -44,15 +44,15 @@ class Progress(RunState):
     open_step: bool = False
     """The latest step has calls whose results are not yet in the transcript."""
     given_steps: int = 0
-    """Steps that a feature took instead of the model."""
+    """The number of steps whose reply a feature supplied instead of the model."""
     finished: bool = False
     """The run completes when its step closes."""
     output: Any = UNSET
-    """A result beside its text."""
+    """The run's structured output, beside its text."""
     has_approvals: bool = stored_as("asked", False)
     has_children: bool = stored_as("delegated", False)
     superseded: bool = False
-    """It was stopped by the user's next message."""
+    """The run was stopped by the user's next message."""
 
 
 class CallProgress(CallState):
@@ -62,9 +62,9 @@ class CallProgress(CallState):
     cap: int | None = None
     """How many characters of the result the model sees, if the tool has a limit of its own."""
     read: bool = False
-    """It was started as a read, outside any transaction."""
+    """The call was started as a read, outside any transaction."""
     late: bool = False
-    """Its result came after it was given up as unknown."""
+    """The result arrived after the call was marked unknown."""
 
 
 def metadata_of(call: Call) -> Json:

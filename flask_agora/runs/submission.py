@@ -1,4 +1,4 @@
-"""A message on its way in."""
+"""An incoming message, before it is stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from flask_agora.values.actors import Actor
 
 @dataclass(kw_only=True, slots=True)
 class Submission:
-    """A message on its way in. ``send`` hooks may change it."""
+    """An incoming message. ``send`` hooks may change it."""
 
     actor: Actor
     text: str = ""
@@ -31,7 +31,7 @@ class Submission:
     parts: list[Part] = field(default_factory=list)
     """Stored with the text, such as attachments."""
     metadata: Json = field(default_factory=dict)
-    """Of the message."""
+    """The message's metadata."""
     input: Json = field(default_factory=dict)
     """Becomes ``run.input``. Set it through a `RunInput`."""
     overrides: Overrides | None = None

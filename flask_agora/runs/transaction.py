@@ -36,7 +36,7 @@ _FENCED_UPDATE = rows.runs.update_by_id.where(rows.runs.c.epoch == sa.bindparam(
 
 
 class Fenced(Exception):
-    """The run has changed hands, so its old holder may write no more."""
+    """The run has a new holder, so the old holder's write is refused."""
 
 
 class Transaction:
@@ -73,14 +73,14 @@ class Transaction:
         self._new.add(thread.id)
 
     def run(self, id: str) -> Run:
-        """Call `save` after changing it."""
+        """Load a run. Call `save` after changing it."""
         run = self._runs.get(id) or rows.runs.get(self.connection, id)
         if run is None:
             raise not_found("run")
         return self.track(run)
 
     def runs(self, *conditions: Any) -> list[Run]:
-        """The conditions see rows as they were when this transaction began."""
+        """Find runs. The conditions see rows as they were when this transaction began."""
         found = rows.runs.where(self.connection, *conditions, order=rows.runs.c.number)
         return [self.track(run) for run in found]
 
@@ -109,7 +109,7 @@ class Transaction:
     def emit(
         self, run: Run | None, event: Event, segment: int = 0, *, thread_only: bool = False
     ) -> None:
-        """Into a run's stream, or with no run, into the stream of the user's thread alone."""
+        """Queue an event for the run's stream, or with no run, for the user's thread alone."""
         self._events.append((run, event, segment, thread_only))
 
     def schedule(
@@ -132,7 +132,7 @@ class Transaction:
         outbox.cancel(self.connection, job, subject, self.root.id)
 
     def start(self, job: Job, subject: str, place: Place | None = None) -> None:
-        """Start a job after the commit. Only for work that a lease stands for."""
+        """Start a job after the commit, with no outbox entry. Only for work covered by a lease."""
         self.after(self._source.jobs.start, job, subject, place)
 
     def changed_status(self, run: Run) -> None:
@@ -144,7 +144,7 @@ class Transaction:
         self._afterwards.append((function, arguments))
 
     def signal(self, signal: NamedSignal, **payload: Any) -> None:
-        """Send it once committed."""
+        """Send a signal after the commit."""
         if signal.receivers:
             self.after(partial(signals.notify, signal, self.app, **payload))
 

@@ -65,7 +65,7 @@ def usage_view(run: Run) -> UsageView:
 
 
 def run_view(connection: sa.Connection, run: Run) -> ResultView:
-    """With the approvals, in any state, that it and its sub-agents have asked for."""
+    """The run as clients see it, with all its approvals and those of its sub-agents."""
     asked = list(waits.on_people(connection, run.id)) if run.status == "waiting" else []
     approvals = approvals_of(connection, run)
     view: ResultView = {
@@ -85,7 +85,7 @@ def run_view(connection: sa.Connection, run: Run) -> ResultView:
 
 
 def approvals_of(connection: sa.Connection, run: Run) -> list[Approval]:
-    """Those of this run and of all the runs under it."""
+    """The approvals of this run and of all its descendants."""
     progress = Progress(run)
     if not (progress.has_approvals or progress.has_children):
         return []

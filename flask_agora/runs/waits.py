@@ -1,4 +1,4 @@
-"""What a call waits for. Its run is parked meanwhile, and holds no process."""
+"""What a call waits for. Meanwhile its run is parked, and no process holds it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _KINDS: dict[str, Kind] = {
     "child": "child",
     _CHILD_WAITS_FOR_PERSON: "child",
 }
-"""By the status of a waiting call."""
+"""The kind of wait, by the status of the waiting call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Wait:
     interrupt: Json | None = None
     """What a person is asked, as an AG-UI interrupt. An approval has none once it is decided."""
     runs: Sequence[str] = ()
-    """The ids of the runs that it waits on."""
+    """The ids of the child runs that the call waits for."""
     runs_wait_for_person: bool = False
     until: float | None = None
 
@@ -44,7 +44,7 @@ class _Stored(CallState):
 
 
 def begin(call: Call, wait: Wait) -> None:
-    """Make the call wait for this, instead of what it waited for. The caller saves it."""
+    """Set the call's wait, replacing any earlier one. The caller saves the call."""
     call.status = _CHILD_WAITS_FOR_PERSON if wait.runs_wait_for_person else wait.kind
     call.wake_at, stored = wait.until, _Stored(call)
     stored.interrupt, stored.waits_on = wait.interrupt, wait.runs
@@ -62,7 +62,7 @@ def end(call: Call) -> None:
 
 
 def on_people(connection: sa.Connection, run_id: str) -> Iterator[tuple[Kind, Json]]:
-    """Each interrupt that is open, in this run and in the runs that it waits on."""
+    """The open interrupts of this run and of the runs that it waits for."""
     column = rows.calls.c
     for call in rows.calls.where(connection, column.run_id == run_id, column.result.is_(None)):
         if (wait := of(call)) is None:

@@ -12,11 +12,11 @@ _LOCK = counters.update().where(counters.c.name == sa.bindparam("key")).values(v
 
 
 def lock(connection: sa.Connection, name: str) -> None:
-    """Until the transaction ends, any other that asks for this name waits."""
+    """Take a named lock until the transaction ends."""
     while not connection.execute(_LOCK, {"key": name}).rowcount:
         connection.execute(insert_missing(connection, counters), {"name": name, "value": 0})
 
 
 def bucket(kind: str, *key: object) -> str:
-    """One of a fixed number of names, so that the table stays small. Keys may share one."""
+    """Hash a key to one of a fixed number of lock names, so that the table stays small."""
     return f"{kind} {zlib.crc32(ascii(list(key)).encode()) % _BUCKETS}"

@@ -34,7 +34,10 @@ _sqlite_engines: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
 
 
 def _close_sqlite_connections() -> None:
-    """A child inherits SQLite's record of our file locks but not the locks, and loses commits."""
+    """Close before a fork: a child inherits SQLite's record of file locks but not the locks.
+
+    The child would then lose commits.
+    """
     for engine in list(_sqlite_engines):
         engine.pool.dispose()
 
@@ -101,9 +104,10 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
 def _server_engine(source: sa.URL | sa.Engine) -> sa.Engine:
     options: dict[str, Any] = {"isolation_level": "READ COMMITTED", "hide_parameters": True}
     if isinstance(source, sa.Engine):
-        # A copy of the host's pool connects as the host does, yet neither can starve the other.
+        # A copy of the host's pool has the same settings, yet neither pool can starve the other.
         pool = source.pool.recreate()
-        stop_pre_ping(pool)  # `check_if_idle` does that job, and spares a busy connection.
+        # `check_if_idle` replaces the pre-ping, and skips a recently used connection.
+        stop_pre_ping(pool)
         engine = sa.create_engine(source.url, pool=pool, **options)
     else:
         timeout = {"connect_timeout": str(_CONNECT_SECONDS), **source.query}
@@ -146,7 +150,7 @@ class Store:
             )
         self.dialect = "mysql" if backend == "mariadb" else backend
         self.engine = _server_engine(source) if backend in _SERVERS else _sqlite_engine(url)
-        # Writers of one process take turns here, so that they poll only for other processes.
+        # This process's writers queue on this lock, so that they poll only for other processes.
         self._turn: Any = threading.RLock() if backend == "sqlite" else nullcontext()
 
     def read(self) -> sa.Connection:

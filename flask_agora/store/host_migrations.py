@@ -15,7 +15,7 @@ _VECTOR_SCHEMA = "agora_vectors"
 
 
 def hide_tables() -> None:
-    """Imports nothing in a host that never loads Alembic.
+    """Hide our tables from autogenerate. Imports nothing if the host never loads Alembic.
 
     Flask-Migrate may be imported after us, but its commands always push an app context first.
     """
@@ -46,8 +46,10 @@ def _register() -> None:
 
     @comparators.dispatch_for("schema", priority=DispatchPriority.FIRST)
     def overlook_ours(context: Any, *_: Any) -> PriorityDispatchResult:
-        """Spares the host a "Detected removed table" for each. It rests on a private list, so
-        `leave_ours` is what keeps the tables safe."""
+        """Silence Alembic's "Detected removed table" for our tables.
+
+        This relies on a private list, so `leave_ours` is what keeps the tables safe.
+        """
         if context.metadata is not metadata:
             add_name_filter(context, is_the_hosts)
         return PriorityDispatchResult.CONTINUE

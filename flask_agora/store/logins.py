@@ -1,4 +1,4 @@
-"""Whose rows are whose, for users whose Flask-Login ``get_id()`` is not their primary key.
+"""Maps users to owners, where Flask-Login's ``get_id()`` is not the user's primary key.
 
 Such a *login* may change, as a token does with the password. A user's rows stay under the first
 login that we saw, so none is ever moved, and keys that were derived from the owner stay valid.
@@ -19,10 +19,10 @@ _c = logins.c
 
 
 class UserKey(NamedTuple):
-    """What names a user whatever their login is."""
+    """Identifies a user, whatever their login is."""
 
     model: str
-    """The table, or the class of a user who is in none."""
+    """The user's table, or their class if they are not in a table."""
     id: str
 
 
@@ -55,7 +55,7 @@ class Logins:
         is_anothers: Callable[[str], bool],
         record: bool,
     ) -> str:
-        """``is_anothers`` says whether an earlier login of this key still signs another in."""
+        """The user's owner id. ``is_anothers`` tells whether an old login signs in another user."""
         traits = _traits_of(user)
         rows = self.where(tenant, user_id=key.id, model=key.model)
         known = next((row for row in rows if row.login == login), None) or next(
@@ -68,7 +68,7 @@ class Logins:
                 with self._store.write() as connection:
                     connection.execute(update.values(latest))
             return str(known.owner)
-        # A login that was somebody else's first, such as an email address, is still their owner.
+        # A reused login, such as an email address, stays the owner id of its first user.
         holders = [(row.model, row.user_id, row.login) for row in self.where(tenant, owner=login)]
         is_taken = holders not in ([], [(*key, login)])
         owner = f"user:{_digest(*key, login)}" if is_taken else login

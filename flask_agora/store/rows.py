@@ -56,7 +56,7 @@ class Rows(Generic[R]):
     def update(
         self, connection: sa.Connection, record: R, statement: Any = None, **conditions: Any
     ) -> bool:
-        """Write the columns that can change. ``statement`` may add conditions to the id."""
+        """Write the mutable columns. ``statement`` may add conditions beside the id."""
         values = dict(zip(self._changing, self._changing_values(record), strict=True))
         statement = self.update_by_id if statement is None else statement
         return connection.execute(statement, values | conditions | {"key": record.id}).rowcount == 1
@@ -101,7 +101,7 @@ def approval_of(connection: sa.Connection, call: Call) -> Approval | None:
 
 
 def call_of(connection: sa.Connection, approval: Approval) -> Call:
-    """For an approval that was read in this transaction. The two are removed together."""
+    """The call of an approval read in this transaction. It exists: both are deleted together."""
     call = calls.get(connection, approval.call_row_id)
     assert call is not None
     return call

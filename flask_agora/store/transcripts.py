@@ -1,4 +1,4 @@
-"""Spares a long thread from being read and parsed again in every turn."""
+"""Caches messages, so that a long thread is not read and parsed again in every turn."""
 
 import threading
 from collections import OrderedDict
@@ -25,9 +25,9 @@ class _Kept(NamedTuple):
 
 
 class Transcripts:
-    """Keeps, for recent threads, the messages that come before the user's last one.
+    """Caches, for recent threads, the messages that come before the user's last one.
 
-    What a model sees of those never changes, so no process has to tell another to forget them.
+    What a model sees of them never changes, so the cache needs no invalidation across processes.
     They are shared between turns: change a copy, never the message.
     """
 
@@ -38,7 +38,7 @@ class Transcripts:
         self._lock = threading.Lock()
 
     def read(self, thread: Thread) -> list[Message]:
-        """The stored messages that no summary stands for."""
+        """The stored messages that are not yet summarized."""
         kept = self._kept.get(thread.id)
         if kept is None or kept.after != thread.history_from:
             kept = _Kept(thread.history_from, [], 0, Memo())
@@ -46,15 +46,15 @@ class Transcripts:
         with self._store.read() as connection:
             newer = rows.read_messages(connection, thread.id, after)
         last_ask = max((i for i, message in enumerate(newer) if message.role == "user"), default=0)
-        settled = newer[:last_ask]
-        if len(kept.messages) + len(settled) >= MIN_MESSAGES:
-            size = _TOKEN_BYTES * estimate_tokens(settled) + _MESSAGE_BYTES * len(settled)
-            more = kept._replace(messages=kept.messages + settled, size=kept.size + size)
+        stable = newer[:last_ask]
+        if len(kept.messages) + len(stable) >= MIN_MESSAGES:
+            size = _TOKEN_BYTES * estimate_tokens(stable) + _MESSAGE_BYTES * len(stable)
+            more = kept._replace(messages=kept.messages + stable, size=kept.size + size)
             self._keep(thread.id, more)
         return kept.messages + newer
 
     def memo(self, thread_id: str) -> Memo:
-        """It is forgotten with the messages."""
+        """The thread's `Memo`, which is evicted with its messages."""
         kept = self._kept.get(thread_id)
         return kept.memo if kept else Memo()
 

@@ -1,1 +1,1 @@
-"""Carries events from a run to its readers: from memory here, through a log elsewhere."""
+"""Carries events from a run to its readers: in memory, or through a log to other processes."""

@@ -1,4 +1,4 @@
-"""One process's exchange: writers publish here, and readers subscribe."""
+"""The in-process event hub: writers publish here, and readers subscribe."""
 
 import logging
 import threading
@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from flask_agora.host.tasks import Ticker, Wakeup
 from flask_agora.messages import encode, new_id
-from flask_agora.streams.log import Entry, Log
+from flask_agora.streams.log import Log, LogEntry
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +24,19 @@ class Subscription:
     def __init__(self, thread_id: str) -> None:
         self.thread_id = thread_id
         self.remote = False
-        """Whether it also gets what other processes write."""
+        """Whether the subscription also gets what other processes write."""
         self.overflowed = False
-        self._entries: deque[Entry] = deque(maxlen=BACKLOG)
+        self._entries: deque[LogEntry] = deque(maxlen=BACKLOG)
         self._wakeup = Wakeup()
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: LogEntry) -> None:
         if len(self._entries) == BACKLOG:
             self.overflowed = True
         self._entries.append(entry)
-        self._wakeup.wake()
+        self._wakeup.notify()
 
-    def take(self, timeout: float) -> list[Entry]:
-        """All that has come. Empty only if nothing came in time."""
+    def take(self, timeout: float) -> list[LogEntry]:
+        """The entries that have arrived. Empty only after a timeout."""
         entries = self._entries
         while not entries and self._wakeup.wait(timeout):
             pass
@@ -50,19 +50,19 @@ class Hub:
         self._lock = threading.Lock()
         self._subscriptions: dict[str, tuple[Subscription, ...]] = {}
         self._cursors: dict[str, str] = {}
-        self._outbox: deque[tuple[str, Entry]] = deque()
+        self._outbox: deque[tuple[str, LogEntry]] = deque()
         self._shipping = threading.Lock()
         self._shipper = Ticker(self._ship, SHIP_SECONDS, "write events for other processes")
         self._poller = Ticker(self._poll, SHIP_SECONDS, "read events from other processes")
 
-    def publish(self, thread_id: str, entry: Entry) -> None:
+    def publish(self, thread_id: str, entry: LogEntry) -> None:
         self._outbox.append((thread_id, entry))
         for subscription in self._subscriptions.get(thread_id, ()):
             subscription.put(entry)
-        self._shipper.wake()
+        self._shipper.request_tick()
 
     def subscribe(self, thread_id: str) -> Subscription:
-        """From now on, and from this process alone until `catch_up`."""
+        """Subscribe to new entries, from this process alone until `catch_up`."""
         subscription = Subscription(thread_id)
         with self._lock:
             others = self._subscriptions.get(thread_id, ())
@@ -79,8 +79,8 @@ class Hub:
             if not any(each.remote for each in others):
                 self._cursors.pop(thread_id, None)
 
-    def catch_up(self, subscription: Subscription) -> list[Entry]:
-        """The thread's log so far. What follows it reaches the subscription, maybe twice."""
+    def catch_up(self, subscription: Subscription) -> list[LogEntry]:
+        """Return the thread's log so far. Later entries reach the subscription, maybe twice."""
         subscription.remote = True
         bodies: list[str] = []
         cursor = "0"
@@ -91,11 +91,11 @@ class Hub:
             log.warning("Could not read the event log, so a snapshot replaces it: %r", error)
         with self._lock:
             self._cursors.setdefault(subscription.thread_id, cursor)
-        self._poller.wake()
+        self._poller.request_tick()
         return list(_entries(bodies))
 
     def flush(self) -> None:
-        """Write out now what would go with the next tick, as a process must before it exits."""
+        """Write pending entries to the log now, as a process must before it exits."""
         try:
             self._ship()
         except Exception as error:
@@ -103,7 +103,7 @@ class Hub:
 
     def _ship(self) -> bool:
         with self._shipping:
-            batch: dict[str, list[Entry]] = {}
+            batch: dict[str, list[LogEntry]] = {}
             for _ in range(len(self._outbox)):
                 thread_id, entry = self._outbox.popleft()
                 batch.setdefault(thread_id, []).append(entry)
@@ -128,6 +128,6 @@ class Hub:
         return bool(cursors)
 
 
-def _entries(bodies: Iterable[str]) -> Iterator[Entry]:
+def _entries(bodies: Iterable[str]) -> Iterator[LogEntry]:
     for body in bodies:
-        yield from map(Entry._make, from_json(body[body.index("[") :]))
+        yield from map(LogEntry._make, from_json(body[body.index("[") :]))

@@ -8,14 +8,14 @@ from flask_agora.values.events import Event
 REPLAY_SECONDS = 3600
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     writer: str
     number: int
     """Counts from 1 for each writer, so that a reader can tell a repeat from a gap."""
     run_id: str | None
     """The run whose stream it belongs to; ``None`` if only the thread's stream shows it."""
     segment: int
-    """Of the run, on the events that open and close its stream; else 0."""
+    """The run's segment, on the events that open and close its stream; else 0."""
     last_seq: int
     """The newest stored message that the writer knew of."""
     event: Event
@@ -39,7 +39,7 @@ class Log(Protocol):
     def history(self, thread_id: str) -> Batch: ...
 
     def tail(self, cursors: Mapping[str, str]) -> dict[str, Batch]:
-        """What follows each cursor. It may wait a moment for something to come."""
+        """The entries after each cursor. May block briefly until some arrive."""
 
     def forget(self, thread_ids: list[str]) -> None: ...
 

@@ -31,7 +31,7 @@ class SqlLog:
     def append(self, bodies: Mapping[str, str]) -> None:
         now = time.time()
         with self._store.write(redoable=True) as connection:
-            # The counter's lock makes ids commit in order, so a reader never passes one by.
+            # The counter's lock makes ids commit in order, so that a reader never skips one.
             while not connection.execute(_ADVANCE, {"by": len(bodies)}).rowcount:
                 first = {"name": "events", "value": 0}
                 connection.execute(insert_missing(connection, counters), first)

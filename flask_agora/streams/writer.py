@@ -8,27 +8,27 @@ from collections import deque
 from flask_agora.host.tasks import Ticker
 from flask_agora.messages import clean
 from flask_agora.streams.hub import Hub
-from flask_agora.streams.log import Entry
+from flask_agora.streams.log import LogEntry
 from flask_agora.values.events import Event
 
 MERGE_SECONDS = 0.045
 
 
 class Merger:
-    """Releases the deltas that writers hold, with one timer for the whole process."""
+    """Flushes the writers' buffered deltas, with one timer for the whole process."""
 
     def __init__(self) -> None:
-        self._holding: set[Writer] = set()
-        self._ticker = Ticker(self._release, MERGE_SECONDS, "release deltas")
+        self._waiting: set[Writer] = set()
+        self._ticker = Ticker(self._flush_all, MERGE_SECONDS, "release deltas")
 
-    def hold(self, writer: "Writer") -> None:
-        self._holding.add(writer)
-        self._ticker.wake()
+    def flush_later(self, writer: "Writer") -> None:
+        self._waiting.add(writer)
+        self._ticker.request_tick()
 
-    def _release(self) -> bool:
-        busy = bool(self._holding)
-        while self._holding:
-            self._holding.pop().flush()
+    def _flush_all(self) -> bool:
+        busy = bool(self._waiting)
+        while self._waiting:
+            self._waiting.pop().flush()
         return busy
 
 
@@ -49,46 +49,46 @@ class Writer:
         self._lock = threading.Lock()
         self._closed = False
         self._template: Event | None = None
-        self._held: deque[str] = deque()
-        self._released_at = 0.0
+        self._buffer: deque[str] = deque()
+        self._sent_at = 0.0
 
     def emit(self, event: Event, segment: int = 0, *, thread_only: bool = False) -> None:
         with self._lock:
-            self._release()
+            self._send_buffer()
             self._publish(event, None if thread_only else self._run_id, segment)
 
     def delta(self, template: Event, text: str) -> None:
         """Send ``text`` as the delta of ``template``, the same object for all of one message."""
         if template is not self._template:
             with self._lock:
-                self._release()
+                self._send_buffer()
                 self._template = template
-                self._held.append(text)
-                self._release()
+                self._buffer.append(text)
+                self._send_buffer()
             return
-        self._held.append(text)
-        if len(self._held) == 1:
-            if time.monotonic() - self._released_at > MERGE_SECONDS:
+        self._buffer.append(text)
+        if len(self._buffer) == 1:
+            if time.monotonic() - self._sent_at > MERGE_SECONDS:
                 self.flush()
             else:
-                self._merger.hold(self)
+                self._merger.flush_later(self)
 
     def flush(self) -> None:
         with self._lock:
-            self._release()
+            self._send_buffer()
 
     def close(self) -> None:
         """Drop all later events: the run has been taken from this producer."""
         with self._lock:
-            self._release()
+            self._send_buffer()
             self._closed = True
 
-    def _release(self) -> None:
-        held, pieces = self._held, []
-        while held:
-            pieces.append(held.popleft())
+    def _send_buffer(self) -> None:
+        buffer, pieces = self._buffer, []
+        while buffer:
+            pieces.append(buffer.popleft())
         if pieces and self._template:
-            self._released_at = time.monotonic()
+            self._sent_at = time.monotonic()
             self._publish({**self._template, "delta": clean("".join(pieces))}, self._run_id)
 
     def _publish(self, event: Event, run_id: str | None, segment: int = 0) -> None:
@@ -97,7 +97,7 @@ class Writer:
         if self._sub_agent:
             event = {"subagentRunId": self._sub_agent, **event}
         self._number += 1
-        entry = Entry(self._id, self._number, run_id, segment, self.last_seq, event)
+        entry = LogEntry(self._id, self._number, run_id, segment, self.last_seq, event)
         self._hub.publish(self._thread_id, entry)
 
 

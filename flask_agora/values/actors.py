@@ -25,7 +25,7 @@ ALL_TENANTS: Final = AllTenants.ALL_TENANTS
 
 
 class Scope(TypedDict):
-    """Whose a row is. No tenant is ``""``."""
+    """The tenant and owner of a row. No tenant is ``""``."""
 
     tenant: str
     owner: str
@@ -98,7 +98,7 @@ class Actor:
 
 
 class _RenamedActor(Actor):
-    """One whose id is a login that has changed since their first rows were stored."""
+    """An actor whose id is a login that has changed since their first rows were stored."""
 
     _owner: str | None = None
 

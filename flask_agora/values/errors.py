@@ -67,7 +67,7 @@ class OutputRejected(RunFailure):
 
 
 def not_found(what: str) -> Refusal:
-    """One answer for a thing that is missing and a thing that is somebody else's."""
+    """The same 404 for a row that is missing and a row that is somebody else's."""
     return Refusal(404, "not_found", f"There is no such {what}.")
 
 

@@ -9,7 +9,7 @@ from flask_agora.values.shapes import MessageView
 Event = Json
 
 PREFIX = "agora."
-"""Of the names of our own custom events."""
+"""The prefix of our own custom events' names."""
 TERMINAL = frozenset({"RUN_FINISHED", "RUN_ERROR"})
 
 
@@ -108,7 +108,7 @@ def snapshot(messages: list[MessageView] | list[Json]) -> Event:
 
 
 def snapshot_marker(up_to: int) -> Event:
-    """Stands in the log for a snapshot. Each reader fills it from the store."""
+    """A placeholder for a snapshot in the log. Each reader fills it from the store."""
     return {"type": "MESSAGES_SNAPSHOT", "upTo": up_to}
 
 

@@ -9,9 +9,9 @@ State = TypeVar("State")
 
 
 class Memo:
-    """What was worked out from the messages before the user's last one, which no longer change.
+    """Caches values derived from the messages before the user's last one, which do not change.
 
-    It is used only while those messages are still equal, so it can never be out of date.
+    A value is used only while those messages are still equal, so it is never out of date.
     """
 
     def __init__(self) -> None:
@@ -31,21 +31,21 @@ class Memo:
         `extend` must leave its arguments as they are, and give the same result in several steps
         as in one. Whatever else it depends on is `given`.
         """
-        settled = len(messages) - 1
-        while settled > 0 and messages[settled].role != "user":
-            settled -= 1
-        if settled <= 0:
+        stable = len(messages) - 1
+        while stable > 0 and messages[stable].role != "user":
+            stable -= 1
+        if stable <= 0:
             return extend(start, messages)
         was_given, known, state = self._folds.get(name, (given, [], start))
-        # Comparing is quick, since a list first looks whether its items are the same objects.
-        if was_given != given or len(known) > settled or messages[: len(known)] != known:
+        # Comparing is quick, since a list checks its items for identity first.
+        if was_given != given or len(known) > stable or messages[: len(known)] != known:
             known, state = [], start
-        state = extend(state, messages[len(known) : settled])
-        self._folds[name] = given, messages[:settled], state
-        return extend(state, messages[settled:])
+        state = extend(state, messages[len(known) : stable])
+        self._folds[name] = given, messages[:stable], state
+        return extend(state, messages[stable:])
 
     def once(self, key: Hashable, load: Callable[[], State]) -> State:
-        """Something else about those messages that never changes."""
+        """Cache another value that depends only on those messages."""
         if key not in self._loaded:
             self._loaded[key] = load()
         return cast(State, self._loaded[key])

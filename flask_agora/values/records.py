@@ -47,7 +47,7 @@ class Thread(Record):
     hidden: bool = False
     """Not one of the owner's chats, so not listed."""
     alias: str | None = None
-    """A digest of the owner and of an id that the client made up."""
+    """A digest of the owner and of a thread id that the client chose."""
     title: str = ""
     agent: str | None = None
     persona: str | None = None
@@ -57,7 +57,7 @@ class Thread(Record):
     queued: int = 0
     last_seq: int = 0
     history_from: int = 0
-    """The model sees messages after this one. A summary stands for the rest."""
+    """The model sees the messages after this position, and a summary of the rest."""
     context_tokens: int = 0
     """About how large the next prompt is, before the next message."""
     state: Json = field(default_factory=dict)
@@ -107,7 +107,7 @@ class Run(Record):
     started_at: float | None = None
     ended_at: float | None = None
     uncounted: bool | None = True
-    """Cleared by the sweep that adds it to the console's totals, and by nothing else."""
+    """Cleared only by the sweep that adds the run to the console's totals."""
 
     @property
     def ended(self) -> bool:
@@ -164,7 +164,7 @@ class Approval(Record):
     details: Json = field(default_factory=dict)
     """What the card shows beside the arguments."""
     decided_by: str | None = None
-    """With the next three, the `Decision` that approved or rejected it, for lists and cards."""
+    """This and the next three fields copy the final `Decision`, for lists and cards."""
     decided_via: str | None = None
     decided_at: float | None = None
     reason: str | None = None
@@ -185,7 +185,7 @@ class Approval(Record):
 
     @property
     def may_have_run(self) -> bool:
-        """Of one that is not executing: whether an earlier attempt may have taken effect."""
+        """Whether an earlier attempt may have taken effect. Not valid while executing."""
         return self.attempts > 0 and not self.atomic
 
 
@@ -201,4 +201,4 @@ class Decision(Record):
     via: str
     reason: str | None = None
     send_key: str | None = None
-    """Of the message that gave it, so that sending that again decides nothing more."""
+    """The key of the message that gave the decision, so that a retry decides nothing more."""

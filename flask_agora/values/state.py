@@ -67,7 +67,7 @@ class _HasInput(Protocol):
 
 
 class RunInput(_State):
-    """What was sent. It is set on a `Submission`, and read from its run."""
+    """What was sent with a run. It is set on a `Submission`, and read from the run."""
 
     def __init__(self, subject: _HasInput) -> None:
         self.json = subject.input

@@ -6,7 +6,7 @@ from flask import Response, request
 from pydantic import AwareDatetime, Field, StrictBool
 
 from flask_agora.features.genui.state import ClientUi
-from flask_agora.host.writes import release_connection
+from flask_agora.host.writes import return_connection
 from flask_agora.loop.starting import Sent
 from flask_agora.messages import Json
 from flask_agora.routing.answers import EVENTS, Answer, refused
@@ -61,7 +61,7 @@ def submit(
     SendInput(submission).page_context = body.page_context
     ClientUi(submission).ui_capabilities = body.ui_capabilities
     if caller.runtime.jobs.eager:
-        release_connection(caller.runtime.app)
+        return_connection(caller.runtime.app)
     return caller.runtime.sender.send(submission)
 
 
@@ -82,11 +82,11 @@ def chat(caller: Caller, body: Send) -> Response:
         if sent.queued:
             view = caller.runtime.threads.run_result(caller.actor, sent.run.id)
             return json_response(view, 202 if view["status"] in ("queued", "running") else 200)
-        release_connection(caller.runtime.app)
+        return_connection(caller.runtime.app)
         view = caller.runtime.sender.outcome(sent)
     if view["status"] == "failed":
         return json_response(view, 429 if view["code"] == "quota_exceeded" else 502)
-    # It is still going only if this process is stopping, and has handed it to another.
+    # The run is unfinished only if this process is stopping, and has handed it to another.
     return json_response(view, 202 if view["status"] in ("queued", "running") else 200)
 
 
@@ -106,7 +106,7 @@ def run(caller: Caller, id: str) -> ResultView:
 def run_stream(caller: Caller, id: str) -> Response:
     """Stream a run from its latest start, or after Last-Event-ID."""
     found = caller.runtime.threads.owned_run(caller.actor, id)
-    release_connection(caller.runtime.app)
+    return_connection(caller.runtime.app)
     return event_stream(caller.runtime.followers.of_run(found).attach(last_event_id()))
 
 
@@ -114,6 +114,6 @@ def run_stream(caller: Caller, id: str) -> Response:
 def cancel_run(caller: Caller, id: str) -> ResultView:
     """Stop a run, keeping its text so far."""
     found = caller.runtime.threads.owned_run(caller.actor, id)
-    release_connection(caller.runtime.app)
+    return_connection(caller.runtime.app)
     caller.runtime.stopper.cancel(found)
     return caller.runtime.threads.run_result(caller.actor, id)

@@ -13,7 +13,7 @@ from flask_login import current_user
 from werkzeug.exceptions import HTTPException
 
 from flask_agora.host.settings import Settings
-from flask_agora.host.writes import release_connection
+from flask_agora.host.writes import return_connection
 from flask_agora.routing import htmx
 from flask_agora.routing.bodies import read_body, read_query
 from flask_agora.routing.responses import json_response, refusal_response
@@ -42,7 +42,7 @@ def guarded(route: Route, settings: Settings) -> Callable[..., Any]:
             return _refuse(route, as_refusal(error))
         finally:
             # If the database has just gone, the rollback at teardown would make our answer a 500.
-            release_connection(current_app)
+            return_connection(current_app)
         return json_response(answer) if isinstance(answer, dict) else answer
 
     return view
@@ -146,7 +146,7 @@ def _refuse(route: Route, refusal: Refusal) -> Any:
 
 
 def _signing_in_would_help(refusal: Refusal) -> bool:
-    """A login view sends somebody who is signed in straight back, and so round for ever."""
+    """False for a signed-in user, whom the login view would redirect back in an endless loop."""
     manager = getattr(current_app, "login_manager", None)
     if not (manager and (manager.login_view or manager.unauthorized_callback)):
         return False

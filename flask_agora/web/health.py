@@ -57,7 +57,7 @@ def _database() -> None:
 
 
 def _worker() -> bool:
-    """Whether one is connected. RQ's list keeps a killed worker, and a flush drops a live one."""
+    """Whether a worker is connected. RQ's list keeps killed workers; a flush drops live ones."""
     runtime = get_runtime()
     for channel in runtime.jobs.redis.pubsub_channels("rq:pubsub:*"):
         queues = runtime.jobs.redis.hget(channel.replace(b"rq:pubsub:", b"rq:worker:", 1), "queues")
@@ -77,7 +77,7 @@ def _run_all(app: Flask, checks: list[Callable[[], Any]]) -> list[bool]:
         except Exception as error:
             log.warning("A readiness check failed: %r", error)
             passed[index] = False
-        wakeup.wake()
+        wakeup.notify()
 
     for index in range(len(checks)):
         tasks.spawn(run, index, awaited=False)

@@ -77,12 +77,12 @@ def _document(served: Iterable[Route]) -> Json:
         operation = _operation(route, schemas) | {"responses": responses} | route.documents
         paths.setdefault(_VARIABLE.sub(r"{\1}", route.rule), {})[route.method.lower()] = operation
     try:
-        release = version("flask-agora")
+        installed = version("flask-agora")
     except PackageNotFoundError:  # It runs from a checkout.
-        release = "0"
+        installed = "0"
     return {
         "openapi": "3.1.0",
-        "info": {"title": "flask-agora", "version": release, "description": _ABOUT},
+        "info": {"title": "flask-agora", "version": installed, "description": _ABOUT},
         "paths": paths,
         "components": {"schemas": definitions["$defs"]},
     }

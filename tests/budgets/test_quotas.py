@@ -236,7 +236,7 @@ def traffic(host):
 def test_budgets_add_no_transaction_to_a_turn_and_never_read_the_ledger(
     make_host, model, monkeypatch
 ):
-    monkeypatch.setattr(Ticker, "wake", lambda self: None)  # It writes the stream's log.
+    monkeypatch.setattr(Ticker, "request_tick", lambda self: None)  # It writes the stream's log.
     model.script(lambda request: "Done." if request.results else call("look"))
     limits = {period: {"tokens": 10**6, "usd": 100} for period in ("day", "month")}
     free, limited = make_host(), make_host(AGORA_QUOTA={"actor": limits, "tenant": limits})

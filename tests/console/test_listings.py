@@ -83,7 +83,7 @@ def test_a_trace_says_when_it_leaves_sub_agents_out(shop, monkeypatch):
 
 def test_a_long_wait_leaves_room_for_the_work_in_a_waterfall():
     def span(kind, start, end, *children):
-        return traces.Span(kind, "", "ok", start, end, {}, list(children))
+        return traces.TraceSpan(kind, "", "ok", start, end, {}, list(children))
 
     parts = span("model", 1, 2), span("approval", 2, 90_000), span("call", 90_000, 90_001)
     run, model, wait, work = drawing.waterfall(span("run", 1, 90_001, *parts))

@@ -5,7 +5,7 @@ import pytest
 from flask import request as flask_request
 from PIL import Image
 
-from flask_agora.engines.opencode.client import Client
+from flask_agora.engines.opencode.client import OpenCodeClient
 from flask_agora.values.cost import Usage
 from tests.engines.opencode_server import PASSWORD
 from tests.support.host import USERS, Host
@@ -25,7 +25,7 @@ def spent(host):
 
 
 def sessions(opencode, folder):
-    with closing(Client(opencode.url, directory=str(folder), password=PASSWORD)) as client:
+    with closing(OpenCodeClient(opencode.url, directory=str(folder), password=PASSWORD)) as client:
         return client.sessions()
 
 

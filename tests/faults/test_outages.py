@@ -78,7 +78,8 @@ def test_an_accepted_message_is_acknowledged_though_the_hosts_connection_has_die
 
     @functools.partial(host.redeclare, "identity_loader")
     def from_the_database():
-        backends.append(host.db.session.scalar(host.db.text("SELECT pg_backend_pid()")))
+        host.db.session.execute(host.db.text("SELECT 1"))
+        backends.append(host.db.session.connection().connection.driver_connection.info.backend_pid)
         return "7", "a"
 
     @host.app.after_request

@@ -4,12 +4,12 @@ import pytest
 from flask import Flask
 
 from flask_agora import NOBODY, Agora, ConfigurationError
-from flask_agora.governance.permissions import MODES, Subject, shell
+from flask_agora.governance.permissions import MODES, MatchedArgument, shell
 from flask_agora.governance.permissions.reading import read
 from flask_agora.testing import call
 
-COMMAND = Subject("command", "value")
-PATH = Subject("path", "value", "/workspace")
+COMMAND = MatchedArgument("command", "value")
+PATH = MatchedArgument("path", "value", "/workspace")
 
 
 def effect(subject, value, **config):
@@ -132,7 +132,7 @@ def test_paths_are_normalized_before_they_are_matched(path, expected):
 def test_without_a_root_a_path_that_may_lead_anywhere_is_asked():
     rules = {"allow": ["T(**)"], "deny": ["T(keys/**)"]}
     paths = ["a/b", "a/../keys/x", "../app/keys/x", "/app/keys/x", "~/keys/x"]
-    effects = [effect(Subject("path", "value"), path, **rules) for path in paths]
+    effects = [effect(MatchedArgument("path", "value"), path, **rules) for path in paths]
     assert effects == ["allow", "deny", "ask", "ask", "ask"]
 
 
@@ -144,7 +144,7 @@ def test_a_pattern_with_a_folder_means_that_folder():
 
 
 def test_a_search_is_denied_when_its_folder_holds_what_is_denied():
-    folder = Subject("folder", "value", "/workspace")
+    folder = MatchedArgument("folder", "value", "/workspace")
     effects = [
         effect(folder, path, deny=["*(a/keys/**)"]) for path in (".", "a", "a/keys/x", "a/b")
     ]

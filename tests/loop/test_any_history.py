@@ -223,7 +223,7 @@ class History(RuleBasedStateMachine):
 
 @pytest.fixture(autouse=True)
 def _no_timers(monkeypatch):
-    monkeypatch.setattr(Ticker, "wake", lambda self: None)
+    monkeypatch.setattr(Ticker, "request_tick", lambda self: None)
     monkeypatch.setattr(RunPayer, "pause", lambda *arguments: None)
 
 

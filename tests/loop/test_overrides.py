@@ -2,7 +2,7 @@
 
 from flask_agora import NOBODY
 from flask_agora.runs.active import Overrides
-from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.outcomes import CallOutcome
 from flask_agora.runs.submission import Submission
 from flask_agora.testing import ScriptedModel, call, use_model
 from tests.support.host import USERS
@@ -21,7 +21,7 @@ def send(host, overrides):
 def test_a_runs_own_executor_takes_the_place_of_every_tool_for_that_run_alone(host):
     ran, own = host.add_refund(approver=NOBODY), ScriptedModel([REFUND, "Mine."])
     result = send(
-        host, Overrides(own, lambda call: Outcome("succeeded", f"As before: {call.tool}"))
+        host, Overrides(own, lambda call: CallOutcome("succeeded", f"As before: {call.tool}"))
     )
     assert (result["text"], result["approvals"], ran) == ("Mine.", [], [])
     assert own.requests[-1].messages[-1].parts[0]["text"] == "As before: refund"

@@ -22,7 +22,7 @@ ANSWER = [
 @pytest.fixture
 def measure(make_host, model, monkeypatch, redis_url):
     """Returns the statements and commands of one turn, after one to warm up. No timer runs."""
-    monkeypatch.setattr(Ticker, "wake", lambda self: None)
+    monkeypatch.setattr(Ticker, "request_tick", lambda self: None)
     # These look-ups come by the clock, at most once a second in a process, and not by the turn.
     monkeypatch.setattr("flask_agora.budgets.pricing._STALE_SECONDS", 3600)
     monkeypatch.setattr("flask_agora.governance.pauses.CACHE_SECONDS", 3600)

@@ -20,7 +20,7 @@ def partition(model: str) -> Literal["govcloud", "china"] | None:
 
 
 def bare(model: str) -> str:
-    """Without ``openai:``, and without the ARN or region around a Bedrock id."""
+    """The id without ``openai:``, or the ARN or region around a Bedrock id."""
     model = model.removeprefix("openai:")
     wrapper = _ARN.match(model) or _REGION.match(model)
     return model[wrapper.end() :] if wrapper else model

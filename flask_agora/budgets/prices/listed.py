@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from flask_agora.budgets.prices import ids
-from flask_agora.budgets.prices.rates import RATE_NAMES, Price, parse_rates
+from flask_agora.budgets.prices.rates import RATE_NAMES, ModelPrice, parse_rates
 from flask_agora.values.cost import Rates
 
 if TYPE_CHECKING:
@@ -33,12 +33,14 @@ def context_window(model: str) -> int:
     return UNKNOWN_WINDOW
 
 
-def listed_price(model: str) -> Price | None:
+def listed_price(model: str) -> ModelPrice | None:
     """The price at this moment: some change on a date, or by the hour."""
     if partition := ids.partition(model):
         row = _GOVCLOUD.get(ids.shorter_forms(model)[-1]) if partition == "govcloud" else None
         return (
-            Price(parse_rates(dict(zip(RATE_NAMES, row, strict=True))), "govcloud") if row else None
+            ModelPrice(parse_rates(dict(zip(RATE_NAMES, row, strict=True))), "govcloud")
+            if row
+            else None
         )
     info = _find(ids.bare(model))
     if info is None:
@@ -49,7 +51,7 @@ def listed_price(model: str) -> Price | None:
         return None
     starts = {tier.start for rate in listed.values() for tier in getattr(rate, "tiers", ())}
     tiers = tuple((start, _rates(listed, start + 1)) for start in sorted(starts, reverse=True))
-    return Price(_rates(listed, 0), "genai-prices", tiers)
+    return ModelPrice(_rates(listed, 0), "genai-prices", tiers)
 
 
 def _rates(listed: dict[str, Any], prompt_tokens: int) -> Rates:

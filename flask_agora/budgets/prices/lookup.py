@@ -8,14 +8,14 @@ from typing import Any
 
 from flask_agora.budgets.prices import ids
 from flask_agora.budgets.prices.listed import listed_price
-from flask_agora.budgets.prices.rates import CONSOLE, Price, doubt, parse_rates
+from flask_agora.budgets.prices.rates import CONSOLE, ModelPrice, doubt, parse_rates
 from flask_agora.values.cost import Rates, Usage
 from flask_agora.values.errors import ConfigurationError
 
 log = logging.getLogger("flask_agora.budgets.prices")
 
 _KEPT_SECONDS = 60
-_NOTHING_STORED: Mapping[str, Price] = {}
+_NOTHING_STORED: Mapping[str, ModelPrice] = {}
 
 
 class Prices:
@@ -28,7 +28,7 @@ class Prices:
     def __init__(
         self,
         configured: Mapping[str, Any] | None = None,
-        stored: Callable[[], Mapping[str, Price]] | None = None,
+        stored: Callable[[], Mapping[str, ModelPrice]] | None = None,
     ) -> None:
         self._configured = {
             model.removeprefix("openai:"): _configured_price(model, entry)
@@ -36,7 +36,7 @@ class Prices:
         }
         self._load_stored = stored or (lambda: _NOTHING_STORED)
         self._stored = _NOTHING_STORED
-        self._found: dict[str, Price | None] = {}
+        self._found: dict[str, ModelPrice | None] = {}
         self._found_in = 0.0
         self._warned: set[str] = set()
 
@@ -56,7 +56,7 @@ class Prices:
         price = self.find(model)
         return price.at(prompt_tokens) if price else None
 
-    def find(self, model: str) -> Price | None:
+    def find(self, model: str) -> ModelPrice | None:
         stored, minute = self._load_stored(), time.time() // _KEPT_SECONDS
         if stored is not self._stored or minute != self._found_in:
             self._found, self._stored, self._found_in = {}, stored, minute
@@ -65,7 +65,7 @@ class Prices:
             found[model] = self._search(model, stored)
         return found[model]
 
-    def _search(self, model: str, stored: Mapping[str, Price]) -> Price | None:
+    def _search(self, model: str, stored: Mapping[str, ModelPrice]) -> ModelPrice | None:
         spellings = ids.spellings(model)
         console = {name: price for name, price in stored.items() if price.source == CONSOLE}
         for table in (console, self._configured):
@@ -76,7 +76,7 @@ class Prices:
 
 
 def unpriced(model: str) -> str:
-    """The cause and the remedy."""
+    """A message that says why the model has no price, and how to set one."""
     sync = "" if ids.partition(model) else ", or run `flask agora prices sync`"
     return (
         f"The model {model!r} has no price. Add {model!r}: {{'input': ..., 'output': ...}} to "
@@ -84,11 +84,11 @@ def unpriced(model: str) -> str:
     )
 
 
-def _configured_price(model: str, entry: Any) -> Price:
+def _configured_price(model: str, entry: Any) -> ModelPrice:
     try:
         rates = parse_rates(entry)
     except ValueError as error:
         raise ConfigurationError(f"AGORA_PRICES[{model!r}]: {error}") from None
     if warning := doubt(rates):
         log.warning("AGORA_PRICES[%r]: %s", model, warning)
-    return Price(rates, "config")
+    return ModelPrice(rates, "config")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from flask_agora.budgets.prices import ids
-from flask_agora.budgets.prices.rates import RATE_NAMES, SYNCED, Price, doubt, parse_rates
+from flask_agora.budgets.prices.rates import RATE_NAMES, SYNCED, ModelPrice, doubt, parse_rates
 from flask_agora.messages import Json
 from flask_agora.values.cost import Rates
 from flask_agora.values.errors import AgoraError
@@ -42,7 +42,7 @@ def download(url: str = URL) -> Json:
     return listing
 
 
-def price_in(listing: Json, model: str) -> Price:
+def price_in(listing: Json, model: str) -> ModelPrice:
     if ids.partition(model):
         raise PriceListError("GovCloud and China never take a commercial price")
     offers = dict(_offers(listing, ids.bare(model)))
@@ -56,7 +56,7 @@ def price_in(listing: Json, model: str) -> Price:
     return next(iter(offers.values()))
 
 
-def _offers(listing: Json, model: str) -> Iterator[tuple[str, Price]]:
+def _offers(listing: Json, model: str) -> Iterator[tuple[str, ModelPrice]]:
     for seller, entry in listing.items():
         try:
             price = _price(entry["models"][model]["cost"])
@@ -67,13 +67,13 @@ def _offers(listing: Json, model: str) -> Iterator[tuple[str, Price]]:
             yield seller, price
 
 
-def _price(cost: Any) -> Price:
+def _price(cost: Any) -> ModelPrice:
     rates = _rates(cost)
     tiers = {int(tier["tier"]["size"]): _rates(tier) for tier in cost.get("tiers", ())}
     # The older field is kept beside `tiers`, even where the true threshold is another.
     if not tiers and "context_over_200k" in cost:
         tiers[200_000] = _rates(cost["context_over_200k"])
-    return Price(rates, SYNCED, tuple(sorted(tiers.items(), reverse=True)))
+    return ModelPrice(rates, SYNCED, tuple(sorted(tiers.items(), reverse=True)))
 
 
 def _rates(cost: Any) -> Rates:

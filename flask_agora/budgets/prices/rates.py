@@ -1,4 +1,4 @@
-"""Prices as people write them: checked, completed, and questioned if they look wrong."""
+"""Parses and validates prices as people write them, and warns of implausible ones."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -14,7 +14,7 @@ _PLAUSIBLE = (Decimal("0.001"), Decimal(1000))
 _HIGHEST = Decimal(10) ** 9
 
 
-class Price(NamedTuple):
+class ModelPrice(NamedTuple):
     rates: Rates
     source: str
     tiers: tuple[tuple[int, Rates], ...] = ()

@@ -5,7 +5,7 @@ from flask import Response
 from flask_agora.console import listings, traces
 from flask_agora.console.dashboard import drawing
 from flask_agora.console.dashboard.frame import Pages, show
-from flask_agora.console.queries import CallFilter, Listing, RunFilter, Transcript
+from flask_agora.console.queries import CallFilter, Listing, RunFilter, TranscriptQuery
 from flask_agora.console.reading import reading
 from flask_agora.routing.routes import Caller
 
@@ -36,8 +36,8 @@ def dashboard_threads(caller: Caller, query: Listing) -> Response:
     return show(caller, "threads", threads=threads)
 
 
-@routes.page("/threads/<id>", query=Transcript)
-def dashboard_thread(caller: Caller, id: str, query: Transcript) -> Response:
+@routes.page("/threads/<id>", query=TranscriptQuery)
+def dashboard_thread(caller: Caller, id: str, query: TranscriptQuery) -> Response:
     """A thread's messages."""
     with reading(caller) as now:
         detail = traces.thread_detail(now, id, query)

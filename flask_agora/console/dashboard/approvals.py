@@ -30,7 +30,7 @@ def _seen(now: Reading, found: Sequence[Approval]) -> list[Seen]:
 
 
 def _cards(caller: Caller, seen: list[Seen]) -> list[Json]:
-    """After the reading, which gives the labels: this asks the host who may decide."""
+    """Call this after the reading, which fills in the labels: it asks the host who may decide."""
     return [{**view, **current_card(caller, approval)} for approval, view in seen]
 
 
@@ -57,7 +57,7 @@ def _cards_page(caller: Caller, query: ApprovalFilter, status: str) -> Response:
 
 
 def _changed_cards(caller: Caller, query: ApprovalFilter) -> Response:
-    """The cards that are new or have changed. The others are left alone, with what is typed."""
+    """The cards that are new or changed. The rest are not redrawn, which keeps typed text."""
     marks = request.args.getlist("shown")[:_MOST_CARDS]
     shown = dict(clean(mark).partition(".")[::2] for mark in marks)
     column = rows.approvals.c

@@ -8,15 +8,15 @@ from flask_agora.console import audit_log, budgets, health, totals
 from flask_agora.console.controls import governance_prices
 from flask_agora.console.dashboard.frame import Pages, show
 from flask_agora.console.dashboard.usage import bounded, period
-from flask_agora.console.queries import AuditFilter, BudgetFilter, Span
+from flask_agora.console.queries import AuditFilter, BudgetFilter, DateRange
 from flask_agora.console.reading import reading, tenant_of
 from flask_agora.routing.routes import Caller
 
 routes = Pages()
 
 
-@routes.page("/tools", query=Span)
-def dashboard_tools(caller: Caller, query: Span) -> Response:
+@routes.page("/tools", query=DateRange)
+def dashboard_tools(caller: Caller, query: DateRange) -> Response:
     """Each tool's statistics, and the pause switches."""
     span, first, last = bounded(query)
     declared = caller.runtime.declarations

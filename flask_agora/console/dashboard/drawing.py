@@ -9,11 +9,11 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from flask_agora.console.queries import month_of
-from flask_agora.console.traces import Span
+from flask_agora.console.traces import TraceSpan
 
 _MOST_DAYS = 92
 _LONGEST_WAIT = 0.15
-"""As a share of the time in which something was being done."""
+"""The longest that a wait is drawn, as a share of the working time."""
 
 
 class Column(NamedTuple):
@@ -23,13 +23,13 @@ class Column(NamedTuple):
     """Stacked, from the bottom."""
 
 
-class Chart(NamedTuple):
+class ColumnChart(NamedTuple):
     columns: list[Column]
     top: float
     """A round number that no column passes."""
 
 
-def chart(days: Sequence[Mapping[str, Any]], first: date, last: date, *series: str) -> Chart:
+def chart(days: Sequence[Mapping[str, Any]], first: date, last: date, *series: str) -> ColumnChart:
     """A column for each day, or for each month if the days are too many."""
     by_month = (last - first).days >= _MOST_DAYS
     columns: dict[date, Column] = {}
@@ -42,7 +42,7 @@ def chart(days: Sequence[Mapping[str, Any]], first: date, last: date, *series: s
         column = columns[day.replace(day=1) if by_month else day]
         for index, name in enumerate(series):
             column.values[index] += each[name] or 0
-    return Chart([*columns.values()], _round_up(max(sum(c.values) for c in columns.values())))
+    return ColumnChart([*columns.values()], _round_up(max(sum(c.values) for c in columns.values())))
 
 
 def _round_up(value: float) -> float:
@@ -53,14 +53,14 @@ def _round_up(value: float) -> float:
 
 
 class Bar(NamedTuple):
-    span: Span
+    span: TraceSpan
     depth: int
     left: float
     width: float
     milliseconds: float
 
 
-def waterfall(root: Span) -> list[Bar]:
+def waterfall(root: TraceSpan) -> list[Bar]:
     """Waits are shortened, or an hour's wait for approval would leave nothing else to see."""
     now, spans = time.time(), list(root.walk())
     changes: Counter[float] = Counter()

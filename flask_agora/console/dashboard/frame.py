@@ -18,7 +18,7 @@ from flask_agora.values.errors import Refusal
 
 _ID = "--id--"
 _FILTERS = ("tenant", "from", "to", "actor", "agent", "tool", "status", "event", "subject", "limit")
-"""Only these go from page to page, since `url_for` gives a meaning to others, such as `_scheme`."""
+"""Only these are carried between pages: `url_for` interprets others, such as `_scheme`."""
 
 
 class Pages(Routes):

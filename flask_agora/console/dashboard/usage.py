@@ -8,12 +8,12 @@ from flask import Response
 from flask_agora.console import listings, ranking, totals
 from flask_agora.console.dashboard import drawing
 from flask_agora.console.dashboard.frame import Pages, show
-from flask_agora.console.queries import Ranking, Span, month_of, today
+from flask_agora.console.queries import DateRange, Ranking, month_of, today
 from flask_agora.console.reading import reading
 from flask_agora.routing.routes import Caller
 from flask_agora.values.actors import ALL_TENANTS
 
-S = TypeVar("S", bound=Span)
+S = TypeVar("S", bound=DateRange)
 
 _TOP = 8
 _MOST_COUNTED = 100
@@ -35,8 +35,8 @@ def period(first: date, last: date) -> dict[str, Any]:
     return {"first": first, "last": last, "presets": [(day, day), *months]}
 
 
-@routes.page("", query=Span)
-def dashboard(caller: Caller, query: Span) -> Response:
+@routes.page("", query=DateRange)
+def dashboard(caller: Caller, query: DateRange) -> Response:
     """Spend and usage by day, model, actor and tenant."""
     span, first, last = bounded(query)
     size = min(_TOP, caller.runtime.settings.limits.page_size)
@@ -82,8 +82,8 @@ def _spenders(caller: Caller, kind: str, query: Ranking) -> Response:
     return show(caller, "spenders", kind=kind, spenders=spenders, period=period(first, last))
 
 
-@routes.page("/reliability", query=Span)
-def dashboard_reliability(caller: Caller, query: Span) -> Response:
+@routes.page("/reliability", query=DateRange)
+def dashboard_reliability(caller: Caller, query: DateRange) -> Response:
     """How runs and model calls ended."""
     span, first, last = bounded(query)
     with reading(caller, span) as now:

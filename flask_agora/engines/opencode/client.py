@@ -28,7 +28,7 @@ class NotFound(RunFailure):
         super().__init__("engine_lost", "The engine no longer knows this conversation.")
 
 
-class Client:
+class OpenCodeClient:
     """Talks to one server about one directory.
 
     OpenCode keeps events, pending requests and MCP servers apart by directory, not by session.
@@ -49,7 +49,7 @@ class Client:
         self._http.close()
 
     def create_session(self, title: str, permissions: Mapping[str, Action]) -> str:
-        """Of the permissions that match a tool, the last wins.
+        """Create a session. Of the permissions that match a tool, the last wins.
 
         A session without a title would ask the model for one, and report no usage for that.
         """
@@ -145,7 +145,7 @@ class Client:
         with _reaching(), self._http.sse("/event", max_event_size=None) as source:
             _check(source.response)
             events = (json.loads(event.data) for event in source)
-            # The subscription stands only once its greeting has come.
+            # The subscription is active only once its first event has arrived.
             next(events, None)
             yield events
 
@@ -169,7 +169,7 @@ def unavailable() -> RunFailure:
 
 @functools.cache
 def _certificates() -> ssl.SSLContext:
-    """Each step has a client of its own, which would otherwise load them again."""
+    """Cached, since each step has its own client, which would load the certificates again."""
     return httpx2.create_ssl_context(trust_env=False)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from flask_agora.budgets.ledger import Ledger
 from flask_agora.engines import Spend, tool_access
-from flask_agora.engines.opencode.client import Action, Client
+from flask_agora.engines.opencode.client import Action, OpenCodeClient
 from flask_agora.engines.opencode.own_tools import OWN_TOOLS, stand_in
 from flask_agora.engines.opencode.prompts import prompt_parts
 from flask_agora.engines.opencode.state import SessionState, TurnState
@@ -134,10 +134,10 @@ class OpenCode:
             client.unload()
         shutil.rmtree(folder)
 
-    def _connect(self, thread_id: str) -> Client:
+    def _connect(self, thread_id: str) -> OpenCodeClient:
         # OpenCode keeps MCP servers by directory, so threads that shared one would share a token.
         folder = self._directory / thread_id
-        return Client(self._url, directory=str(folder), password=self._password)
+        return OpenCodeClient(self._url, directory=str(folder), password=self._password)
 
     def _abandon(self, store: Store, thread_id: str, session: str) -> None:
         with closing(self._connect(thread_id)) as client:
@@ -147,7 +147,7 @@ class OpenCode:
             if thread is None or thread.active_run_id is None:
                 client.unload()
 
-    def _plan(self, run: ActiveRun, client: Client, known: Json | None) -> None:
+    def _plan(self, run: ActiveRun, client: OpenCodeClient, known: Json | None) -> None:
         """Commit the ids of the next prompt, so that no process can send it a second time."""
         check_steps_left(run, made=len(TurnState(run.record).steps))
         (self._directory / run.thread_id).mkdir(parents=True, exist_ok=True)
@@ -164,7 +164,7 @@ class OpenCode:
             }
 
     def _follow(
-        self, run: ActiveRun, client: Client, request: ModelRequest
+        self, run: ActiveRun, client: OpenCodeClient, request: ModelRequest
     ) -> Iterator[Chunk | Spend]:
         turn = TurnState(run.record).turn
         start = partial(self._start, run, client, request)
@@ -175,7 +175,7 @@ class OpenCode:
             turn["done"] = True
         yield reply
 
-    def _start(self, run: ActiveRun, client: Client, request: ModelRequest) -> None:
+    def _start(self, run: ActiveRun, client: OpenCodeClient, request: ModelRequest) -> None:
         turn = TurnState(run.record).turn
         url = f"{self._app_url}{run.settings.url_prefix}/engine/mcp"
         token = tool_access.grant(run)

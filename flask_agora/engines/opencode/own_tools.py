@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
-from flask_agora.engines.opencode.client import Client
+from flask_agora.engines.opencode.client import OpenCodeClient
 from flask_agora.engines.opencode.state import TurnState
 from flask_agora.engines.opencode.turn import follow_turn
 from flask_agora.engines.opencode.updates import Permission, ToolCall, Update
@@ -35,7 +35,7 @@ class _AnyArguments:
         return Valid({"arguments": given}, given)
 
 
-def stand_in(name: str, connect: Callable[[str], Client]) -> Tool:
+def stand_in(name: str, connect: Callable[[str], OpenCodeClient]) -> Tool:
     def let_run(arguments: Json) -> str:
         turn = TurnState(current_run.record).turn
         with (
@@ -59,12 +59,14 @@ def _refuse() -> None:
     raise ToolError(_GONE)
 
 
-def _outcome(client: Client, updates: Iterator[Update], call_id: str, approved: Json) -> str:
+def _outcome(
+    client: OpenCodeClient, updates: Iterator[Update], call_id: str, approved: Json
+) -> str:
     allowed = False
     try:
         for update in updates:
             if isinstance(update, Permission) and update.call_id == call_id:
-                allowed = True  # Already now, since the answer to the request may be lost.
+                allowed = True  # Set before the request, since its answer may be lost.
                 client.allow(update.id)
             elif isinstance(update, ToolCall) and update.id == call_id:
                 if update.result is not None:

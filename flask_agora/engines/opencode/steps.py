@@ -5,9 +5,16 @@ from collections.abc import Generator, Iterator
 
 from flask_agora.engines import Spend
 from flask_agora.engines.opencode import own_tools
-from flask_agora.engines.opencode.client import Client
+from flask_agora.engines.opencode.client import OpenCodeClient
 from flask_agora.engines.opencode.state import TurnState
-from flask_agora.engines.opencode.updates import Delta, Permission, Step, Text, ToolCall, Update
+from flask_agora.engines.opencode.updates import (
+    Delta,
+    FinishedStep,
+    FinishedText,
+    Permission,
+    ToolCall,
+    Update,
+)
 from flask_agora.engines.tool_access import last_call
 from flask_agora.messages import Part, call_part, text_part
 from flask_agora.providers.base import (
@@ -30,16 +37,19 @@ _STOPS: dict[str | None, StopReason] = {"length": "length", "content-filter": "r
 class StepReader:
     """Each step reads the turn from its start, and skips what the run has stored."""
 
-    def __init__(self, run: ActiveRun, client: Client) -> None:
+    def __init__(self, run: ActiveRun, client: OpenCodeClient) -> None:
         self._run, self._client = run, client
         self._state = TurnState(run.record)
         self._turn = self._state.turn
-        self._texts: list[Text] = []
+        self._texts: list[FinishedText] = []
         self._calls: dict[str, ToolCall] = {}
         self._asked: list[Permission] = []
-        self._last: Step | None = None
+        self._last: FinishedStep | None = None
         self._undelivered: str | None = self._turn.get("call")
-        """The call of the step before. One at a time, so that no result can go to another."""
+        """The previous step's call.
+
+        Only one is open at a time, so that results cannot be mixed up.
+        """
 
     def read(self, updates: Iterator[Update]) -> Generator[Chunk | Spend, None, Reply]:
         for update in updates:
@@ -60,7 +70,7 @@ class StepReader:
         match update:
             case Delta():
                 yield (ThinkingDelta if update.reasoning else TextDelta)(update.text)
-            case Text() if update.id not in self._turn["texts"]:
+            case FinishedText() if update.id not in self._turn["texts"]:
                 self._texts.append(update)
             case ToolCall():
                 self._calls[update.id] = update
@@ -70,12 +80,12 @@ class StepReader:
                 self._deliver(update)
             case Permission():
                 self._asked.append(update)
-            case Step():
+            case FinishedStep():
                 yield from self._count(update)
             case _:
                 yield TextDelta("")  # Lets the loop see that the run was stopped.
 
-    def _count(self, step: Step) -> Iterator[Spend]:
+    def _count(self, step: FinishedStep) -> Iterator[Spend]:
         self._last = step
         if step.id in self._state.steps:
             return
@@ -97,7 +107,7 @@ class StepReader:
     def _next_call(self) -> Part | None:
         if self._undelivered or not self._asked:
             return None
-        # A rejection takes the session's other requests with it.
+        # A rejection also rejects the session's other requests.
         pending = {each["id"] for each in self._client.pending(self._turn["session"])}
         self._asked = [each for each in self._asked if each.id in pending]
         if not self._asked:

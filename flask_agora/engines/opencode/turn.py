@@ -8,13 +8,13 @@ quick step can look ended before its first part has come.
 import logging
 from collections.abc import Callable, Generator, Iterator
 
-from flask_agora.engines.opencode.client import UNLOADED, Client, Json, unavailable
+from flask_agora.engines.opencode.client import UNLOADED, Json, OpenCodeClient, unavailable
 from flask_agora.engines.opencode.updates import (
     Delta,
+    FinishedStep,
+    FinishedText,
     Heartbeat,
     Permission,
-    Step,
-    Text,
     ToolCall,
     Update,
 )
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def follow_turn(
-    client: Client, session: str, message_id: str, send: Callable[[], None]
+    client: OpenCodeClient, session: str, message_id: str, send: Callable[[], None]
 ) -> Generator[Update, None, None]:
     """Call ``send`` unless the session has the message, and report its turn from the start.
 
@@ -51,7 +51,7 @@ def follow_turn(
 
 
 class _Turn:
-    def __init__(self, client: Client, session: str, message_id: str) -> None:
+    def __init__(self, client: OpenCodeClient, session: str, message_id: str) -> None:
         self._client = client
         self._session = session
         self._message_id = message_id
@@ -120,13 +120,13 @@ class _Turn:
             self._steps[info["id"]] = info
 
     def _is_ours(self, info: Json) -> bool:
-        # Not by its parent: after a compaction, that is a message of OpenCode's own.
+        # Match by time, not by parent: after a compaction, the parent is OpenCode's own message.
         return self.began is not None and info["time"]["created"] >= self.began
 
     def _ended_steps(self) -> Iterator[Update]:
         for info in self._steps.values():
             if _has_ended(info):
-                yield from self._once("step", Step.from_message(info))
+                yield from self._once("step", FinishedStep.from_message(info))
 
     def _on_part(self, part: Json) -> Iterator[Update]:
         step = self._steps.get(part["messageID"])
@@ -135,7 +135,7 @@ class _Turn:
             return
         self._parts[part["id"]] = part
         if part["type"] == "text" and "end" in part.get("time", ()):
-            yield from self._once("text", Text(part["id"], part["text"]))
+            yield from self._once("text", FinishedText(part["id"], part["text"]))
         elif part["type"] == "tool" and part["state"]["status"] != "pending":
             call = ToolCall.from_part(part)
             if ("result", call.id) not in self._reported:
@@ -164,7 +164,9 @@ class _Turn:
         if not self._steps:
             raise RunFailure("engine_error", "The engine could not start the turn.")
 
-    def _once(self, kind: str, update: Text | ToolCall | Permission | Step) -> Iterator[Update]:
+    def _once(
+        self, kind: str, update: FinishedText | ToolCall | Permission | FinishedStep
+    ) -> Iterator[Update]:
         if (kind, update.id) not in self._reported:
             self._reported.add((kind, update.id))
             yield update

@@ -14,7 +14,7 @@ class Delta:
 
 
 @dataclass(frozen=True, slots=True)
-class Text:
+class FinishedText:
     """A piece of the answer, once it is whole."""
 
     id: str
@@ -41,14 +41,14 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Permission:
-    """The turn waits for ``Client.allow`` or ``Client.reject``. One call can ask several times."""
+    """The turn waits for the client's ``allow`` or ``reject``. One call can ask several times."""
 
     id: str
     call_id: str
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class FinishedStep:
     """A model call that has ended, along with its tool calls."""
 
     id: str
@@ -61,7 +61,7 @@ class Step:
     """OpenCode's name for what went wrong, such as ``MessageAbortedError`` or ``APIError``."""
 
     @classmethod
-    def from_message(cls, info: dict[str, Any]) -> "Step":
+    def from_message(cls, info: dict[str, Any]) -> "FinishedStep":
         tokens = info["tokens"]
         usage = Usage(
             input_tokens=tokens["input"],
@@ -81,4 +81,4 @@ class Heartbeat:
     """Comes every 10 s, however quiet the turn is."""
 
 
-Update = Delta | Text | ToolCall | Permission | Step | Heartbeat
+Update = Delta | FinishedText | ToolCall | Permission | FinishedStep | Heartbeat

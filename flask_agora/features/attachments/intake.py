@@ -33,7 +33,7 @@ _PATCH = 28
 MAX_PIXELS = 64_000_000
 MAX_IMAGE_BYTES = 1_500_000
 MAX_REQUEST_BYTES = 13 * 1024 * 1024
-"""In base64 that is 18.2 MB, which leaves room for the rest of Bedrock's 20 MB, the least."""
+"""In base64 this is 18.2 MB, within Bedrock's 20 MB, the lowest limit of any provider."""
 MAX_PICTURES = 100
 
 
@@ -46,7 +46,7 @@ class Prepared:
     view: bytes | None = None
     """What the model gets, of ``view_type``. `None` if that is the file itself."""
     pictures: int = 0
-    """Images and pages, of which a request may hold only so many."""
+    """The number of images and pages, which is limited for each request."""
 
 
 def prepare(name: str, declared_type: str, data: bytes, max_tokens: int) -> Prepared:
@@ -132,7 +132,7 @@ def _image(name: str, data: bytes) -> Prepared:
 
 
 def _reduced(image: Any) -> Any:
-    """A small, still copy, which also leaves behind metadata such as a location."""
+    """A small, still copy, without metadata such as a location."""
     if image.mode.startswith("I"):  # Converting 16 bits a pixel would clip them all to white.
         image = image.point(lambda value: value / 256).convert("L")
     image = image.convert("RGBA" if image.has_transparency_data else "RGB")

@@ -53,12 +53,12 @@ class _Sent(RunInput):
 
 class _Files(ThreadState):
     files_after: int | None = None
-    """Set in a thread with files. Those up to this message are no longer sent, unless text."""
+    """Set in a thread with files. Files up to this message are no longer sent, unless text."""
 
 
 @dataclass
 class _Room:
-    """For files in a run's prompts, in tokens."""
+    """The tokens available for files in a run's prompts."""
 
     used: int = 0
     allowed: int | None = None
@@ -99,7 +99,7 @@ class Attachments(
 
     def transition(self, tx: Transaction, run: Run) -> None:
         begins = run.status == "running" and run.segment == 1
-        # The files of a message that is still queued go with its deleted thread too.
+        # A queued message's files are deleted with its thread too.
         if (begins or tx.root.deleted_at) and (ids := _Sent(run).attachments):
             uses = [{"thread_id": run.thread_id, "attachment_id": id} for id in ids]
             tx.connection.execute(insert_missing(tx.connection, attachment_uses), uses)
@@ -152,7 +152,7 @@ class Attachments(
             messages.append(message)
         request.messages = messages[::-1]
         if shown:
-            request.memo = Memo()  # The thread's own would keep the files in memory.
+            request.memo = Memo()  # The thread's shared memo would keep the files in memory.
         run.local(_Room).used = sum(each.view["tokens"] for each in shown)
 
     def prompt_too_long(self, run: ActiveRun, request: ModelRequest) -> bool:
@@ -172,7 +172,7 @@ class Attachments(
 
     def erase(self, subject: DataSubject, thread_ids: list[str] | None) -> None:
         if thread_ids is None:
-            # What is still in use belongs to a thread at work, and goes when that does.
+            # A file still in use belongs to a busy thread, and is deleted with that thread.
             self.uploads.discard(_within(subject), ~sa.exists().where(_u.attachment_id == _a.id))
             return
         used_here = sa.select(_u.attachment_id).where(_u.thread_id.in_(thread_ids))

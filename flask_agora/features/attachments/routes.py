@@ -9,7 +9,7 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from flask_agora.features.attachments.settings import AttachmentSettings
 from flask_agora.features.attachments.uploads import Attachment, Uploads
 from flask_agora.files import too_large
-from flask_agora.host.writes import release_connection
+from flask_agora.host.writes import return_connection
 from flask_agora.routing.answers import FILE, created, no_body
 from flask_agora.routing.bodies import Paging, page_of
 from flask_agora.routing.responses import json_response
@@ -52,7 +52,7 @@ def upload_attachment(caller: Caller) -> Response:
     if (request.content_length or 0) > limit + _MULTIPART_BYTES:
         raise too_large("The file", limit)
     uploads.admit(caller.actor)
-    release_connection(caller.runtime.app)
+    return_connection(caller.runtime.app)
     try:
         given = request.files.getlist("file")
     except RequestEntityTooLarge:

@@ -1,4 +1,4 @@
-"""An actor's uploads. The row comes before the bytes and goes after them, so none are orphaned."""
+"""An actor's uploads. The row is written before the bytes and deleted after, to avoid orphans."""
 
 import time
 from dataclasses import dataclass, field
@@ -67,7 +67,7 @@ class Uploads:
             self._files = DatabaseFiles(store) if settings.store is None else settings.store
 
     def admit(self, actor: Actor) -> None:
-        """Refuse an actor who may not upload now. It needs nothing of the file."""
+        """Refuse an actor who may not upload now, before the file is read."""
         settings = self._settings
         if not settings.enabled:
             raise switched_off()
@@ -137,7 +137,7 @@ class Uploads:
         return self._files.get(key)
 
     def keep(self, ids: list[str], until: float) -> None:
-        """Put off the expiry of those that are still unsent."""
+        """Postpone the expiry of the uploads that are still unsent."""
         unsent = attachments.update().where(_a.id.in_(ids), _a.stored, _a.expires_at.is_not(None))
         with self._store.write() as connection:
             connection.execute(unsent.values(expires_at=until))

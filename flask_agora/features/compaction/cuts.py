@@ -1,4 +1,4 @@
-"""Where a history may be cut, and what crosses the cut word for word."""
+"""Where a history may be cut, and what is carried over the cut verbatim."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ _UNDER_WAY = (
 
 
 def boundaries(messages: Sequence[Message]) -> Iterator[int]:
-    """Each index that has no call before it whose result is after it, or still to come."""
+    """The indexes at which a cut separates no call from its result."""
     unanswered: set[str] = set()
     for index, message in enumerate(messages, 1):
         for part in message.parts:

@@ -8,7 +8,8 @@ from flask_agora.host.settings.engine import EngineSettings
 
 
 def _is_on(settings: CompactionSettings, declared: Declarations) -> bool:
-    has_engine = isinstance(settings, EngineSettings) and settings.engine  # It compacts by itself.
+    # An engine compacts its own history.
+    has_engine = isinstance(settings, EngineSettings) and settings.engine
     return bool(settings.compaction and not has_engine)
 
 

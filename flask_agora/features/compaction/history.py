@@ -1,4 +1,4 @@
-"""One run's view of its thread, and the work of making that view smaller."""
+"""One run's view of its thread's history, and the compaction of that view."""
 
 import logging
 import math
@@ -30,14 +30,14 @@ from flask_agora.values.records import UNSETTLED
 log = logging.getLogger(__name__)
 
 _TRIGGER_SHARE = 0.75
-"""Of the window. The rest is room for the turn that starts just under the trigger."""
+"""A share of the window. The rest is room for a turn that starts just under the trigger."""
 _MAX_SCALE = 3
 _POLL_SECONDS = 0.05
 
 
 @dataclass
 class Histories:
-    """What every `History` works with."""
+    """The dependencies that every `History` shares."""
 
     store: Store
     transactions: Transactions
@@ -62,7 +62,7 @@ class History:
 
     @property
     def summary(self) -> Summary:
-        """A job may have stored a newer one since the run's last commit."""
+        """The current summary. A job may have stored a newer one since the run's last commit."""
         run, through = self._run, self._run.thread.history_from
         if self._summary.through < through:
             load = partial(summaries.load, self._shared.store, run.thread)
@@ -88,9 +88,9 @@ class History:
         return self.shrink(self.trigger * keep, most * keep)
 
     def shrink(self, tokens: float, count: float = math.inf, *, must: bool = False) -> bool:
-        """Summarize all but the newest ``tokens`` and ``count`` messages. Whether any went.
+        """Summarize all but the newest ``tokens`` and ``count`` messages. Return whether any were.
 
-        If it ``must``, it waits for a job that is at work, and makes do if there is no summary.
+        With ``must``, wait for a running summary job, and fall back on a partial summary.
         """
         view, recent, before = self.view(), self.recent(), self.summary.through
         scale = self.size(view) / max(self._overhead + estimate_tokens(view), 1)
@@ -136,7 +136,10 @@ class History:
             run.thread = thread
 
     def _claim(self, *, wait: bool) -> Claim | None:
-        """``None`` if another process has it, or has just finished."""
+        """Claim the next summary.
+
+        ``None`` if another process has the claim, or has just finished.
+        """
         run, after = self._run, self._run.thread.history_from
         claim = Claim(
             self._shared.store, self._shared.leases, run.thread, run.settings.lease_seconds
@@ -173,7 +176,7 @@ class History:
 
 
 def _exists(connection: sa.Connection, thread_id: str, seq: int) -> bool:
-    """A regenerate may have dropped it while it was being summarized."""
+    """Whether the message still exists: a regenerate may have dropped it meanwhile."""
     column = stored_messages.c
     query = sa.select(column.seq).where(column.thread_id == thread_id, column.seq == seq)
     return connection.scalar(query) is not None

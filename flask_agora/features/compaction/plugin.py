@@ -19,7 +19,7 @@ SUMMARIZE = Job("compaction.summarize")
 
 _MICRO_KEEPS = 0.5
 _RETRIES = 3
-"""Of one step, after "prompt too long"."""
+"""The retries of one step after "prompt too long"."""
 _SMALLEST_WINDOW = 4096
 
 
@@ -46,7 +46,7 @@ class Compactor(ChoosesHistory, ShortensPrompt, OnTransition, OnFork):
     def prompt_too_long(self, run: ActiveRun, request: ModelRequest) -> bool:
         history = self._history(run)
         history.refusals[run.record.step] += 1
-        # The window is smaller than was thought, which the run's later steps should know.
+        # The window is smaller than assumed, so record that for the run's later steps.
         refused = max(history.size(history.view()), _SMALLEST_WINDOW)
         history.window = min(history.window, refused)
         keep = estimate_tokens(history.recent()) * self._settings.keep
@@ -69,7 +69,7 @@ class Compactor(ChoosesHistory, ShortensPrompt, OnTransition, OnFork):
             summaries.copy(tx, thread, copy)
 
     def _summarize_thread(self, thread_id: str) -> bool | None:
-        """The job. It does nothing unless a summary is wanted and nobody is making it."""
+        """The summary job. Does nothing unless a summary is wanted and is not being made."""
         store = self._histories.store
         with store.read() as connection:
             thread = rows.threads.get(connection, thread_id)

@@ -16,7 +16,7 @@ from flask_agora.store.database import Store, insert_missing
 from flask_agora.values.records import Run, Thread
 
 MAX_ATTEMPTS = 3
-"""Of a job whose process dies."""
+"""The limit for a job whose process dies."""
 
 _c = summaries.c
 _BY_END = sa.select(_c.text, _c.carried).where(
@@ -60,7 +60,7 @@ def _unwritten(thread_id: str, after: int) -> Any:
 
 
 def open_stretch(tx: Transaction, run: Run, after: int) -> bool:
-    """Note that a summary is wanted. False if it was already."""
+    """Record that a summary is wanted. Return false if it already was."""
     connection = tx.connection
     row = {"thread_id": run.thread_id, "after_seq": after, "run_id": run.id, "attempts": 0}
     connection.execute(insert_missing(connection, summaries), {**row, **run.scope})
@@ -83,7 +83,7 @@ def wanted_by(connection: sa.Connection, thread: Thread) -> str | None:
 
 
 class Claim:
-    """The right to summarize the stretch that starts at a thread's ``history_from``."""
+    """The right to summarize the messages that start at a thread's ``history_from``."""
 
     def __init__(self, store: Store, leases: Leases, thread: Thread, seconds: float) -> None:
         self._store, self._leases, self._seconds, self._id = store, leases, seconds, new_id()
@@ -97,7 +97,7 @@ class Claim:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keep it alive meanwhile. If the work fails, the end of the next turn asks again."""
+        """Renew the claim during the block. If the work fails, the next turn's end asks again."""
         try:
             with self._leases.keeping(
                 f"summary {self._id}", lambda at: self._mine.values(due_at=at)
@@ -118,7 +118,7 @@ class Claim:
 
 
 def give_up(store: Store, thread: Thread) -> bool:
-    """Stop wanting the summary. False if another process is at work on it."""
+    """Withdraw the request for a summary. Return false if another process is making it."""
     unwritten = _unwritten(thread.id, thread.history_from)
     free = _c.holder.is_(None) | (_c.due_at < time.time())
     with store.write() as connection:

@@ -12,8 +12,8 @@ from flask_agora.store.tables.base import (
     table,
 )
 
-# A stretch starts after the thread's `history_from`, so the key lets it be summarized only once.
-# `through` is NULL until it has been; `due_at` is when the wish for it, or the claim on it, lapses.
+# A summary starts after the thread's `history_from`, so the key prevents duplicates. `through` is
+# NULL until the summary is written; `due_at` is when the request or the claim lapses.
 summaries = table(
     "summaries",
     Column("thread_id", Id, primary_key=True),

@@ -14,7 +14,7 @@ from redis import RedisError
 
 from flask_agora.features.data_rights.erasure import Eraser
 from flask_agora.features.data_rights.export import Exporter
-from flask_agora.features.data_rights.holdings import NOTHING_STORED, Subject, meant_by
+from flask_agora.features.data_rights.holdings import NOTHING_STORED, SubjectRows, meant_by
 from flask_agora.features.data_rights.removal import Removed
 from flask_agora.features.data_rights.retention import Pruner
 from flask_agora.messages import encode
@@ -70,7 +70,7 @@ def erase(user: str | None, tenant: str | None, dry_run: bool, stop: bool, yes: 
         whom = f"EVERY user and document of tenant {tenant}" if user is None else f"user {user}"
         within = f" of tenant {tenant}" if user and tenant else ""
         click.confirm(f"Erase {whom}{within}? It cannot be undone.", abort=True)
-    with _needing_redis(), runtime.tasks.settled():
+    with _needing_redis(), runtime.tasks.wait_on_exit():
         report = runtime.parts.get(Eraser).erase(subject, stop=stop, dry_run=dry_run)
     if not report.matched:
         raise NothingStored
@@ -95,13 +95,13 @@ def prune(user: str | None, tenant: str | None, dry_run: bool, days: int | None)
         _print(get_runtime().parts.get(Pruner).prune(subject, days, dry_run=dry_run), dry_run)
 
 
-def _subject(user: str | None, tenant: str | None) -> Subject:
+def _subject(user: str | None, tenant: str | None) -> SubjectRows:
     if user is None and tenant is None:
         raise click.UsageError("Give --user, --tenant or both.")
     try:
         if user is None:
-            return Subject.of(None, tenant)
-        subject = Subject.of(Actor(user, tenant=tenant), None)
+            return SubjectRows.of(None, tenant)
+        subject = SubjectRows.of(Actor(user, tenant=tenant), None)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     if tenant is None:
@@ -110,7 +110,10 @@ def _subject(user: str | None, tenant: str | None) -> Subject:
 
 
 def _refuse_forgotten_tenant(user: str) -> None:
-    """Finding nothing would look like success. Whoever has sent a message has a budget."""
+    """Refuse a tenant's user given without ``--tenant``: finding nothing would look like success.
+
+    Anybody who has sent a message has a budget row.
+    """
     query = sa.select(budgets.c.tenant).where(budgets.c.kind == "actor", budgets.c.owner == user)
     with get_runtime().store.read() as connection:
         tenants = connection.scalars(query.order_by(budgets.c.tenant).limit(5)).all()
@@ -122,7 +125,7 @@ def _refuse_forgotten_tenant(user: str) -> None:
 
 @contextmanager
 def _destination(path: str | None) -> Iterator[BinaryIO]:
-    """A file is new, is its owner's alone, and is left only if it is whole."""
+    """Open a new file that only its owner can read. It is removed if the export fails."""
     if path is None:
         yield sys.stdout.buffer
         return

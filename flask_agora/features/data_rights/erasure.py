@@ -9,7 +9,7 @@ from flask import Flask
 
 from flask_agora.features.attachments.tables import attachment_uses, attachments
 from flask_agora.features.data_rights import holdings
-from flask_agora.features.data_rights.holdings import Subject
+from flask_agora.features.data_rights.holdings import SubjectRows
 from flask_agora.features.data_rights.removal import Removal, Removed, at_work, let_events_land
 from flask_agora.features.retrieval.tables import corpora, ingests
 from flask_agora.governance import audit
@@ -42,7 +42,7 @@ class Eraser:
     actors: GivenActors
     threads: Threads
 
-    def erase(self, subject: Subject, *, stop: bool, dry_run: bool) -> Removed:
+    def erase(self, subject: SubjectRows, *, stop: bool, dry_run: bool) -> Removed:
         removal, subjects = (
             Removal(self.store, self.hub, self.hooks, dry_run=dry_run),
             holdings.meant_by(self.actors, subject),
@@ -58,7 +58,7 @@ class Eraser:
             self._conclude(subject, report)
         return report
 
-    def _erase_rows(self, removal: Removal, subject: Subject, *, stop: bool) -> None:
+    def _erase_rows(self, removal: Removal, subject: SubjectRows, *, stop: bool) -> None:
         dry_run, theirs = removal.dry_run, subject.owns(core.threads)
         skipped_before = list(removal.skipped)
         files = removal.count(attachments, subject.owns(attachments))
@@ -80,11 +80,11 @@ class Eraser:
         removal.deleted["attachments"] += files - removal.count(
             attachments, subject.owns(attachments)
         )
-        # With any that were begun meanwhile.
+        # Includes threads that were begun meanwhile.
         remaining = holdings.root_threads(self.store, theirs)
         removal.skipped = skipped_before + [row.id for row in remaining]
 
-    def _stop_work(self, subject: Subject) -> None:
+    def _stop_work(self, subject: SubjectRows) -> None:
         found = holdings.root_threads(self.store, subject.owns(core.threads))
         for batch in holdings.batches([row.id for row in found]):
             with self.store.read() as connection:
@@ -95,7 +95,7 @@ class Eraser:
                     self.threads.delete(thread)
         let_events_land()
 
-    def _take_names_off(self, removal: Removal, subject: Subject) -> None:
+    def _take_names_off(self, removal: Removal, subject: SubjectRows) -> None:
         removal.anonymize(ledger, subject.owns(ledger) & (ledger.c.owner != NOBODY), owner=NOBODY)
         made = sa.select(decisions.c.approval_id, decisions.c.owner).where(subject.owns(decisions))
         decided = sa.tuple_(approvals.c.id, approvals.c.decided_by).in_(made)
@@ -103,15 +103,13 @@ class Eraser:
         if not removal.dry_run:
             self._forget_events(sa.select(approvals.c.thread_id).where(for_others))
         removal.anonymize(approvals, for_others, decided_by=ERASED)
-        own_threads = sa.select(core.threads.c.id).where(subject.owns(core.threads))
-        elsewhere = subject.owns(decisions) & decisions.c.thread_id.not_in(own_threads)
-        removal.anonymize(decisions, elsewhere, tenant="", owner=ERASED)
+        removal.anonymize(decisions, holdings.decided_for_others(subject), tenant="", owner=ERASED)
         if subject.owner is None:
-            # The switch stays, since lifting it would let go what somebody has stopped.
+            # The pause stays, since lifting it would restart what somebody has stopped.
             removal.anonymize(pauses, subject.owns(pauses) & (pauses.c.reason != ""), reason="")
 
     def _forget_events(self, thread_ids: sa.Select[Any]) -> None:
-        """They name the decider too. A reader who misses them gets a snapshot."""
+        """Delete the threads' events, which name the decider. A reader gets a snapshot instead."""
         with self.store.read() as connection:
             ids = connection.scalars(thread_ids.distinct()).all()
         if ids:
@@ -122,7 +120,7 @@ class Eraser:
                 family = holdings.with_sub_threads(connection, batch)
             self.hub.log.forget(family)
 
-    def _conclude(self, subject: Subject, report: Removed) -> None:
+    def _conclude(self, subject: SubjectRows, report: Removed) -> None:
         facts = {
             "of": "tenant" if subject.owner is None else "user",
             "deleted": report.deleted,
@@ -136,10 +134,10 @@ class Eraser:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def _delete_the_rest(removal: Removal, subject: Subject) -> None:
+def _delete_the_rest(removal: Removal, subject: SubjectRows) -> None:
     rest = holdings.outside_threads(subject)
-    # A document that is being indexed lands only while its row in `ingests` is there, and those
-    # who write documents take turns on the row in `corpora`.
+    # Order matters: a document being indexed is stored only while its row in `ingests` exists, and
+    # writers of documents lock the row in `corpora`.
     for table in sorted(rest, key=lambda table: (table is not ingests, table is corpora)):
         # Attachments go with their files.
         if table not in (ledger, pauses, attachments, core.logins):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from flask_agora.features.data_rights import holdings
-from flask_agora.features.data_rights.holdings import Condition, Subject
+from flask_agora.features.data_rights.holdings import Condition, SubjectRows
 from flask_agora.governance import audit
 from flask_agora.host.given_actors import GivenActors
 from flask_agora.messages import Json
@@ -23,13 +23,13 @@ class Exporter:
     hooks: Hooks
     actors: GivenActors
 
-    def export(self, subject: Subject, *, dry_run: bool) -> Iterator[tuple[str, Json]] | None:
+    def export(self, subject: SubjectRows, *, dry_run: bool) -> Iterator[tuple[str, Json]] | None:
         """Each row with the name of its table, or ``None`` if there is none."""
         subjects = holdings.meant_by(self.actors, subject)
         held = [each for each in subjects if next(self._held(each), None)]
         return self._audited(held, dry_run=dry_run) if held else None
 
-    def _audited(self, subjects: list[Subject], *, dry_run: bool) -> Iterator[tuple[str, Json]]:
+    def _audited(self, subjects: list[SubjectRows], *, dry_run: bool) -> Iterator[tuple[str, Json]]:
         """Only a dry run stays out of the audit log."""
         for subject in subjects:
             if not dry_run:
@@ -38,7 +38,7 @@ class Exporter:
                     audit.record(connection, "data.exported", **subject.scope, facts=facts)
             yield from self._held(subject)
 
-    def _held(self, subject: Subject) -> Iterator[tuple[str, Json]]:
+    def _held(self, subject: SubjectRows) -> Iterator[tuple[str, Json]]:
         store = self.store
         roots = [row.id for row in holdings.root_threads(store, subject.owns(core.threads))]
         for batch in holdings.batches(roots):
@@ -48,6 +48,7 @@ class Exporter:
                 yield from self._rows(table, condition)
         for table, condition in holdings.outside_threads(subject).items():
             yield from self._rows(table, condition)
+        yield from self._rows(governance.decisions, holdings.decided_for_others(subject))
         for hook in self.hooks.export:
             for name, rows in hook(subject):
                 yield from ((name, row) for row in rows)

@@ -1,4 +1,4 @@
-"""Which rows are whose. A table is covered by having a ``thread_id`` or a ``tenant`` column."""
+"""Finds a subject's rows. A table is covered if it has a ``thread_id`` or ``tenant`` column."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from flask_agora.messages import Json
 from flask_agora.store.database import Store
 from flask_agora.store.tables import metadata
 from flask_agora.store.tables.core import calls, runs, threads
+from flask_agora.store.tables.governance import decisions
 from flask_agora.values.actors import Actor, AllTenants, DataSubject, scope_text
 
 THREADS_A_BATCH = 100
@@ -22,9 +23,9 @@ NOTHING_STORED = (
 Condition = sa.ColumnElement[bool]
 
 
-class Subject(DataSubject):
+class SubjectRows(DataSubject):
     @classmethod
-    def of(cls, actor: Actor | None, tenant: object) -> "Subject":
+    def of(cls, actor: Actor | None, tenant: object) -> "SubjectRows":
         # Never both, so that an actor who turns out to be None cannot mean the whole tenant.
         if (actor is None) == (tenant is None):
             raise TypeError("Give either actor=, such as Actor(7, tenant=3), or tenant=.")
@@ -45,13 +46,13 @@ class Subject(DataSubject):
         return in_tenant if self.owner is None else in_tenant & (table.c.owner == self.owner)
 
 
-def meant_by(actors: GivenActors, subject: Subject) -> list[Subject]:
+def meant_by(actors: GivenActors, subject: SubjectRows) -> list[SubjectRows]:
     """A user's rows may be under an earlier login, and under the id that they were named by."""
     if subject.owner is None:
         return [subject]
     with loader_context(actors.app):
         owners = actors.identities.owners.named_by(subject.tenant, subject.owner)
-    return [Subject(subject.tenant, owner) for owner in owners]
+    return [SubjectRows(subject.tenant, owner) for owner in owners]
 
 
 def name_of(table: sa.Table) -> str:
@@ -70,7 +71,7 @@ def of_threads(ids: Sequence[str]) -> dict[sa.Table, Condition]:
     return found | {threads: threads.c.id.in_(ids)}
 
 
-def outside_threads(subject: Subject) -> dict[sa.Table, Condition]:
+def outside_threads(subject: SubjectRows) -> dict[sa.Table, Condition]:
     """The subject's rows that are part of no thread."""
     found = {}
     for table in metadata.sorted_tables:
@@ -81,6 +82,12 @@ def outside_threads(subject: Subject) -> dict[sa.Table, Condition]:
         elif table.c.thread_id.nullable:
             found[table] = subject.owns(table) & table.c.thread_id.is_(None)
     return found
+
+
+def decided_for_others(subject: SubjectRows) -> Condition:
+    """The subject's decisions in threads that are somebody else's."""
+    own_threads = sa.select(threads.c.id).where(subject.owns(threads))
+    return subject.owns(decisions) & decisions.c.thread_id.not_in(own_threads)
 
 
 def root_threads(store: Store, condition: Condition) -> list[sa.Row[Any]]:
@@ -107,7 +114,8 @@ def pages(
     query = query.order_by(*key).limit(ROWS_A_BATCH)
     page = query.where(where)
     if store.dialect == "sqlite" and table is not threads and "thread_id" not in table.c:
-        # It would sort all of a tenant's rows for each page. This has it walk the key once.
+        # The database would sort all of a tenant's rows for each page. This makes it scan the key
+        # once.
         where = sa.case((where, 1)) == 1
     while True:
         with store.read() as connection:

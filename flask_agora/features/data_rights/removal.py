@@ -1,4 +1,4 @@
-"""Removes threads and rows a batch at a time, around whatever is at work.
+"""Removes threads and rows in batches, skipping threads that are busy.
 
 A thread is first hidden under its lock, so that nothing new can start in it. Its files and events
 go next, and its rows last, so a removal that is cut short can be run again.
@@ -40,7 +40,7 @@ class Removed:
     anonymized: dict[str, int]
     """Rows that stay, without the person's id or words."""
     skipped: list[str]
-    """The ids of threads that were left because they are at work."""
+    """The ids of threads that were left because they are busy."""
 
     @property
     def matched(self) -> bool:
@@ -59,7 +59,7 @@ class Removal:
         return Removed(_tidy(self.deleted), _tidy(self.anonymized), sorted(self.skipped))
 
     def remove_threads(self, chosen: Condition, owner: str | None, spared: Condition) -> None:
-        """``spared`` names approvals that keep their thread, beside those that are unsettled."""
+        """Approvals that match ``spared`` keep their thread, as unsettled approvals do."""
         found = holdings.root_threads(self.store, chosen)
         for tenant, of_tenant in itertools.groupby(found, lambda row: row.tenant):
             for batch in holdings.batches([row.id for row in of_tenant]):
@@ -79,14 +79,14 @@ class Removal:
             return int(connection.execute(query).scalar_one())
 
     def _withdraw(self, ids: Sequence[str], chosen: Condition, spared: Condition) -> list[str]:
-        """Hide those that are idle, and return them with their sub-agents' threads."""
+        """Hide the idle threads, and return them with their sub-agents' threads."""
         store, now = self.store, time.time()
         query = sa.select(_t.id, _t.updated_at).where(_t.id.in_(ids)).order_by(_t.id)
         with store.read() if self.dry_run else store.write() as connection:
             if not self.dry_run:
                 connection.execute(query.with_for_update()).all()
-            # Asked again under the lock: one may have been used since it was chosen.
-            # As a condition, it would have SQLite read all of a tenant's threads for each batch.
+            # Check again under the lock: a thread may have been used since it was chosen. As a
+            # WHERE condition, this would make SQLite read all of a tenant's threads for each batch.
             found = connection.execute(query.add_columns(chosen.label("chosen")))
             used_at = {row.id: row.updated_at for row in found if row.chosen}
             busy = at_work(connection, list(used_at), spared)
@@ -133,7 +133,7 @@ class Removal:
 
 
 def at_work(connection: sa.Connection, ids: Sequence[str], spared: Condition) -> set[str]:
-    """Those of these users' threads with a run, an approval or a summary that is not over."""
+    """The busy threads among these: those with an unfinished run, approval or summary."""
     family = holdings.with_sub_threads(connection, ids)
     running = sa.select(runs.c.root_thread_id).where(
         runs.c.thread_id.in_(family), runs.c.ended_at.is_(None)

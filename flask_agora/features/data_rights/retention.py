@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from flask_agora.features.data_rights.holdings import Condition, Subject
+from flask_agora.features.data_rights.deleted import long_deleted
+from flask_agora.features.data_rights.holdings import Condition, SubjectRows
 from flask_agora.features.data_rights.removal import Removal, Removed
 from flask_agora.features.data_rights.settings import Retention, RetentionSettings
 from flask_agora.governance import audit
 from flask_agora.runs.hooks import Hooks
 from flask_agora.store.database import Store
 from flask_agora.store.tables import governance
-from flask_agora.store.tables.core import counters, outbox, threads
+from flask_agora.store.tables.core import outbox, threads
 from flask_agora.store.tables.governance import approvals, audit_parts
 from flask_agora.streams.hub import Hub
 from flask_agora.values.actors import ALL_TENANTS
@@ -25,17 +26,6 @@ _OWED = (approvals.c.status == "unknown") | sa.exists().where(
 
 _t = threads.c
 
-DELETED_SECONDS = 30 * 86_400
-"""How long a deleted thread stays in an app without ``AGORA_RETENTION``."""
-_COUNT_FROM = "deletions_count_from"
-"""The time of the upgrade, in a store that had deleted threads by then."""
-
-
-def long_deleted() -> sa.ColumnElement[bool]:
-    before = time.time() - DELETED_SECONDS
-    upgraded_since = sa.exists().where(counters.c.name == _COUNT_FROM, counters.c.value > before)
-    return (threads.c.deleted_at <= before) & ~upgraded_since
-
 
 @dataclass
 class Pruner:
@@ -46,7 +36,7 @@ class Pruner:
 
     def prune(
         self,
-        subject: Subject | None = None,
+        subject: SubjectRows | None = None,
         days: float | None = None,
         *,
         dry_run: bool = False,
@@ -76,7 +66,7 @@ class Pruner:
         _conclude(removal, None)
 
 
-def _conclude(removal: Removal, subject: Subject | None) -> Removed:
+def _conclude(removal: Removal, subject: SubjectRows | None) -> Removed:
     report = removal.report()
     if report.deleted and not removal.dry_run:
         with removal.store.write() as connection:

@@ -1,19 +1,20 @@
-"""Has the sweeper start the pruning of threads when it is due."""
+"""Makes the sweeper start the pruning of threads when it is due."""
 
 import time
 
 import sqlalchemy as sa
 
-from flask_agora.features.data_rights.retention import Pruner, long_deleted
+from flask_agora.features.data_rights.deleted import long_deleted
 from flask_agora.features.data_rights.settings import RetentionSettings
 from flask_agora.runs.hook_protocols import OnSweep
 from flask_agora.runs.jobs import Jobs
 from flask_agora.runs.outbox import Job
+from flask_agora.runtime import Parts
 from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.tables.core import counters, threads
 
 PRUNE = Job("data_rights.prune")
-"""Needs no outbox entry: the next hour makes up for one that is lost."""
+"""Needs no outbox entry: a lost job is made up for an hour later."""
 INTERVAL_SECONDS = 3600
 _NEXT = "retention"
 
@@ -21,10 +22,8 @@ _NEXT = "retention"
 class Schedule(OnSweep):
     """Pruning may read every thread's row, so only one process starts it, and only hourly."""
 
-    def __init__(
-        self, settings: RetentionSettings, store: Store, jobs: Jobs, pruner: Pruner
-    ) -> None:
-        self._store, self._jobs, self._pruner = store, jobs, pruner
+    def __init__(self, settings: RetentionSettings, store: Store, jobs: Jobs, parts: Parts) -> None:
+        self._store, self._jobs, self._parts = store, jobs, parts
         self._configured = settings.retention is not None
         jobs.handle(PRUNE, self._prune)
 
@@ -33,13 +32,17 @@ class Schedule(OnSweep):
             self._jobs.start(PRUNE, "")
 
     def _prune(self, _: str) -> None:
+        # Imported only now, since most processes never remove anything.
+        from flask_agora.features.data_rights.retention import Pruner
+
+        pruner = self._parts.get(Pruner)
         if self._configured:
-            self._pruner.prune()
+            pruner.prune()
         else:
-            self._pruner.prune_deleted()
+            pruner.prune_deleted()
 
     def _any_long_deleted(self) -> bool:
-        """One look at an index, so that an app with nothing to remove writes and queues nothing."""
+        """One index lookup, so that an app with nothing to remove writes and queues nothing."""
         due = sa.select(threads.c.id).where(long_deleted()).limit(1)
         with self._store.read() as connection:
             return connection.scalar(due) is not None

@@ -47,7 +47,7 @@ def review_all(tx: Transaction, parent: Run) -> None:
         _review(tx, call, wait)
         if (now := waits.of(call)) != wait:
             results.save_call(tx, call)
-            # A running parent must look again too: it may have only people left to wait for.
+            # A running parent must check again too: it may now be waiting only for people.
             if not (now and now.for_person) or parent.status == "running":
                 lifecycle.wake(tx, parent)
 

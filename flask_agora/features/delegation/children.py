@@ -77,7 +77,7 @@ def _check(tx: Transaction, call: ActiveCall, chain: list[str], task: str) -> No
 
 
 def unfinished(tx: Transaction, parent: Run) -> list[Run]:
-    """Its awaited children, the queued first, so that stopping one does not start another."""
+    """The run's unfinished awaited children, queued ones first so that a stop starts none."""
     column = rows.runs.c
     found = tx.runs(column.parent_id == parent.id, column.ended_at.is_(None))
     live = [run for run in found if is_awaited(run) and not run.ended]
@@ -85,7 +85,7 @@ def unfinished(tx: Transaction, parent: Run) -> list[Run]:
 
 
 def acted(tx: Transaction, child: Run) -> str:
-    """What a child that gave no answer had done by then. Its parent must not ask for it again."""
+    """The actions of a child that gave no answer, so that its parent does not repeat them."""
     lines = [
         f"{each.tool} ({each.status}) {str(each.result or '')[:_RESULT_CHARS]}".strip()
         for each in approvals_of(tx.connection, child)

@@ -68,7 +68,7 @@ class Delegation(AddsTools, OnTransition):
 
 
 def _keep_actions(tx: Transaction, run: Run, parent: Run) -> None:
-    """They reach the parent in its call's result, or if that is closed already, in a note."""
+    """Report a child's actions to its parent: in the call's result, or else in a note."""
     if acted := children.acted(tx, run):
         ChildState(run).acted = acted
         if is_awaited(run) and parent.ended and not (parent.parent_id or tx.root.deleted_at):
@@ -77,7 +77,10 @@ def _keep_actions(tx: Transaction, run: Run, parent: Run) -> None:
 
 
 def _announcements(run: Run) -> Iterator[events.Event]:
-    """A wait is not among them: each reader marks it where the parent's stream closes."""
+    """A child's status events.
+
+    Waits are left out: readers mark them as the parent's stream ends.
+    """
     if run.status == "running":
         yield {"type": "SUBAGENT_STARTED", "name": run.agent, **ChildInput(run).parent}
     elif run.status == "completed":
@@ -91,7 +94,7 @@ def _report_detached(tx: Transaction, run: Run) -> None:
     about = {"runId": run.id, "agent": run.agent, "status": run.status}
     tx.emit(None, events.custom("agent", about))
     if run.status == "waiting":
-        # Its own stream is not the user's, who must still see what it waits for.
+        # The user does not read this run's stream, but must still see what it waits for.
         for kind, interrupt in waits.on_people(tx.connection, run.id):
             tx.emit(None, events.custom(kind, interrupt["metadata"]))
     elif run.ended and not tx.root.deleted_at:

@@ -26,9 +26,9 @@ class ChildState(RunState):
 
 class Children(ThreadState):
     started: Sequence[int] | None = stored_as("children", None)
-    """On the user's thread: the last turn that started any, and how many it did."""
+    """On the user's thread: the last turn that started children, and how many it started."""
     spawned: Mapping[str, Spawned] = MappingProxyType({})
-    """By their labels."""
+    """The spawned agents, by label."""
 
 
 class Awaited(CallState):

@@ -1,4 +1,4 @@
-"""Has ``AGORA_ENGINE`` take the steps that a model would."""
+"""Lets ``AGORA_ENGINE`` take the steps in place of a model."""
 
 from collections.abc import Iterable, Iterator
 
@@ -57,7 +57,8 @@ class EngineSteps(OnSend, TakesSteps, AddsTools, OnTransition, Erases):
     def _check(self) -> None:
         settings, declared = self._runtime.settings, self._runtime.declarations
         given, quota = settings.model_fields_set, settings.quota
-        keys = dict(settings)  # By name, since two of them belong to other features.
+        # Look up by name, since two of these settings belong to other features.
+        keys = dict(settings)
         conflicts = {
             "AGORA_GUARDRAILS": (keys["guardrails"], _UNSEEN),
             "input_processor": (declared.callbacks.get("input_processor"), _UNSEEN),

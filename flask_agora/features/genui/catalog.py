@@ -24,7 +24,7 @@ class InvalidTree(ToolError):
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogEntry:
     component: type[Component]
 
     def __post_init__(self) -> None:
@@ -53,7 +53,7 @@ class Entry:
 
 
 class _Brief(GenerateJsonSchema):
-    """Leaves out the titles, which repeat the names at the price of tokens in every request."""
+    """Omits titles, which only repeat the names and cost tokens in every request."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -62,9 +62,9 @@ class _Brief(GenerateJsonSchema):
         return {key: value for key, value in super().model_schema(schema).items() if key != "title"}
 
 
-class Catalog:
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        """Of two with one name the later wins, so a host can replace a built-in."""
+class ComponentCatalog:
+    def __init__(self, entries: Iterable[CatalogEntry]) -> None:
+        """Of two entries with one name the later wins, so a host can replace a built-in."""
         self.entries = {entry.name: entry for entry in entries}
 
     @cached_property
@@ -133,7 +133,7 @@ class Catalog:
             return f"{entry.name} has no children"
         return None
 
-    def entry_of(self, node: Any) -> Entry | None:
+    def entry_of(self, node: Any) -> CatalogEntry | None:
         name = node.get("type") if isinstance(node, dict) else None
         return self.entries.get(name) if isinstance(name, str) else None
 

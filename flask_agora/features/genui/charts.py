@@ -10,7 +10,7 @@ _SPACED_LABELS = 4
 
 
 class Plot:
-    """Places are percentages, so the chart fills any width and its text keeps its size."""
+    """Positions are percentages, so the chart fills any width and its text keeps its size."""
 
     def __init__(self, chart: Chart) -> None:
         self._chart = chart

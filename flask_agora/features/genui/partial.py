@@ -7,7 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from flask_agora.features.genui.catalog import MAX_DEPTH, MAX_NODES, Catalog, Entry, dump
+from flask_agora.features.genui.catalog import (
+    MAX_DEPTH,
+    MAX_NODES,
+    CatalogEntry,
+    ComponentCatalog,
+    dump,
+)
 from flask_agora.messages import Json
 from flask_agora.ui import Container, Frame
 
@@ -15,13 +21,13 @@ _INTERVAL = 0.1
 _GROWTH = 1.1
 
 
-class Draft:
+class PartialTree:
     """Collects a call's argument deltas, and now and then gives the tree so far.
 
     Every node of a draft is either valid or a skeleton: ``{"type": …, "pending": true}``.
     """
 
-    def __init__(self, catalog: Catalog, component: str | None = None) -> None:
+    def __init__(self, catalog: ComponentCatalog, component: str | None = None) -> None:
         """`component` is given when the arguments are its props, rather than a whole tree."""
         self._catalog = catalog
         self._component = component
@@ -60,7 +66,7 @@ class Draft:
         return node
 
 
-def _valid_so_far(entry: Entry, props: Any) -> Json:
+def _valid_so_far(entry: CatalogEntry, props: Any) -> Json:
     # Half a script must not run, so a frame waits until it is whole.
     if isinstance(props, dict) and not issubclass(entry.component, Frame):
         for attempt in (props, _without_last_item(props)):

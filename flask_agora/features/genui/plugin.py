@@ -9,8 +9,8 @@ from markupsafe import Markup
 from pydantic import BaseModel, ValidationError
 
 from flask_agora import ui
-from flask_agora.features.genui.catalog import Catalog, Entry, dump, tree_text, walk
-from flask_agora.features.genui.partial import Draft
+from flask_agora.features.genui.catalog import CatalogEntry, ComponentCatalog, dump, tree_text, walk
+from flask_agora.features.genui.partial import PartialTree
 from flask_agora.features.genui.render import render
 from flask_agora.features.genui.settings import GenuiSettings
 from flask_agora.features.genui.showing import TreeArguments, add_view, show_tools
@@ -47,7 +47,7 @@ class GenerativeUi(OnSend, AddsTools, FiltersReply, PresentsResults):
         self._tools_for = functools.lru_cache(32)(self._build_tools)
 
     @property
-    def catalog(self) -> Catalog:
+    def catalog(self) -> ComponentCatalog:
         return self._catalog_at(self._declarations.version)
 
     def tool_names(self) -> list[str]:
@@ -71,7 +71,7 @@ class GenerativeUi(OnSend, AddsTools, FiltersReply, PresentsResults):
         return self._drafted(run, chunks) if self._settings and self._settings.partial else chunks
 
     def present(self, call: ActiveCall, value: Any) -> None:
-        """Present a result. Whatever goes wrong here, the result stands."""
+        """Present a result as components. An error here does not affect the result."""
         if (present := call.tool.present) is None:
             return
         try:
@@ -93,7 +93,7 @@ class GenerativeUi(OnSend, AddsTools, FiltersReply, PresentsResults):
         return self.catalog.load(dump(root))
 
     def _drafted(self, run: ActiveRun, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        drafts: dict[str, Draft] = {}
+        drafts: dict[str, PartialTree] = {}
         for chunk in chunks:
             yield chunk
             if type(chunk) is CallStart:
@@ -106,7 +106,7 @@ class GenerativeUi(OnSend, AddsTools, FiltersReply, PresentsResults):
                     view = {"id": f"{chunk.id}-ui0", "tree": tree, "text": "", "partial": True}
                     run.publish(events.custom("ui", view | {"toolCallId": chunk.id}))
 
-    def _drawable(self, run: ActiveRun) -> tuple[Entry, ...]:
+    def _drawable(self, run: ActiveRun) -> tuple[CatalogEntry, ...]:
         """What this run's client can draw: everything, unless it said otherwise."""
         entries = self.catalog.entries.values()
         given = _Capabilities.model_validate(ClientUi(run.record).ui_capabilities or {}).components
@@ -117,19 +117,19 @@ class GenerativeUi(OnSend, AddsTools, FiltersReply, PresentsResults):
             entry for entry in entries if (entry.name, entry.component.__version__) in known
         )
 
-    def _build_catalog(self, version: int) -> Catalog:
+    def _build_catalog(self, version: int) -> ComponentCatalog:
         frame: list[Any] = [ui.Frame] if self._settings and self._settings.iframe else []
         own: list[Any] = self._declarations.callbacks["component"]
-        return Catalog(map(Entry, [*ui.BUILTINS, *frame, *own]))
+        return ComponentCatalog(map(CatalogEntry, [*ui.BUILTINS, *frame, *own]))
 
-    def _build_tools(self, drawable: tuple[Entry, ...]) -> dict[str, Tool]:
+    def _build_tools(self, drawable: tuple[CatalogEntry, ...]) -> dict[str, Tool]:
         if (settings := self._settings) is None:
             return {}
 
-        def is_offered(entry: Entry) -> bool:
+        def is_offered(entry: CatalogEntry) -> bool:
             if settings.builtins is not None and entry.component in ui.BUILTINS:
                 return entry.name in settings.builtins
             return not entry.component.__internal__
 
-        offered = Catalog(filter(is_offered, drawable))
+        offered = ComponentCatalog(filter(is_offered, drawable))
         return {tool.name: tool for tool in show_tools(offered, settings.mode)}

@@ -6,7 +6,7 @@ from flask import current_app
 from jinja2 import TemplateNotFound
 from markupsafe import Markup
 
-from flask_agora.features.genui.catalog import Catalog
+from flask_agora.features.genui.catalog import ComponentCatalog
 from flask_agora.features.genui.charts import Plot
 from flask_agora.messages import Json
 from flask_agora.ui import format_number
@@ -14,7 +14,7 @@ from flask_agora.ui import format_number
 log = logging.getLogger(__name__)
 
 
-def render(catalog: Catalog, view: Json) -> Markup:
+def render(catalog: ComponentCatalog, view: Json) -> Markup:
     """Draw a view. One that cannot be drawn, say after its component changed, shows as text."""
     body = None
     if view["tree"]:
@@ -27,7 +27,7 @@ def render(catalog: Catalog, view: Json) -> Markup:
     return _template("agora/genui/_view.html", view=view, body=body)
 
 
-def _node(catalog: Catalog, node: Json) -> Markup:
+def _node(catalog: ComponentCatalog, node: Json) -> Markup:
     entry = catalog.entries[node["type"]]
     children = Markup().join(_node(catalog, child) for child in node.get("children", []))
     if node.get("pending"):

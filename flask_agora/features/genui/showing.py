@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from flask_agora.features.genui.catalog import Catalog, Entry, dump, tree_text
-from flask_agora.features.genui.partial import Draft
+from flask_agora.features.genui.catalog import CatalogEntry, ComponentCatalog, dump, tree_text
+from flask_agora.features.genui.partial import PartialTree
 from flask_agora.host.arguments import Valid
 from flask_agora.host.tools import Tool
 from flask_agora.messages import Json, clean_all
@@ -19,12 +19,12 @@ _TREE = (
 
 
 def add_view(call: ActiveCall, tree: Json | None, text: str) -> None:
-    """It is stored with the call's result, and reaches the client with it."""
+    """Add a view to the call. It is stored with the result, and sent to the client with it."""
     views = call.metadata.setdefault("ui", [])
     views.append(clean_all({"id": f"{call.id}-ui{len(views)}", "tree": tree, "text": text}))
 
 
-def show_tools(catalog: Catalog, mode: str) -> Iterator[Tool]:
+def show_tools(catalog: ComponentCatalog, mode: str) -> Iterator[Tool]:
     if mode == "tree" and catalog.entries:
         yield _tool("show_ui", _TREE, catalog, None)
     elif mode == "components":
@@ -34,7 +34,9 @@ def show_tools(catalog: Catalog, mode: str) -> Iterator[Tool]:
                 yield _tool(f"show_{entry.slug}", f"Show the user this: {about}", catalog, entry)
 
 
-def _tool(name: str, description: str, catalog: Catalog, entry: Entry | None) -> Tool:
+def _tool(
+    name: str, description: str, catalog: ComponentCatalog, entry: CatalogEntry | None
+) -> Tool:
     return Tool(
         function=_show,
         name=name,
@@ -53,12 +55,12 @@ def _show(root: Component) -> str:
 class TreeArguments:
     """A whole tree, or with an entry, the props of that one component."""
 
-    def __init__(self, catalog: Catalog, entry: Entry | None) -> None:
+    def __init__(self, catalog: ComponentCatalog, entry: CatalogEntry | None) -> None:
         self._catalog, self._entry = catalog, entry
         self.schema = entry.schema if entry else catalog.tree_schema
 
-    def draft(self) -> Draft:
-        return Draft(self._catalog, self._entry.name if self._entry else None)
+    def draft(self) -> PartialTree:
+        return PartialTree(self._catalog, self._entry.name if self._entry else None)
 
     def validate(self, given: Any) -> Valid:
         root = self._catalog.load(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flask_agora.features.guardrails.rules import Rule
+from flask_agora.features.guardrails.rules import GuardrailRule
 from flask_agora.features.guardrails.screen import Screen
 from flask_agora.governance.approvals.settlement import EDITED
 from flask_agora.messages import Message, Part
@@ -11,7 +11,7 @@ from flask_agora.providers.base import ModelRequest
 
 _TEXT_KEYS = {"text": "text", "context": "text", "file": "name", "attachment": "name"}
 _RETELLING = ("wait_for_agents", "read_result")
-"""Like a call that started a child, these return answers, in which values may be revealed."""
+"""Tools that, like a call that started a child, return answers with restored values."""
 
 
 def redacted(screen: Screen, request: ModelRequest) -> list[Message]:
@@ -30,7 +30,7 @@ def _redacted(screen: Screen, messages: Sequence[Message]) -> list[Message]:
     of_model = _joined(screen.hiding("output"), screen.revealing)
     tools = {call["id"]: call["name"] for message in messages for call in message.calls}
 
-    def hidden(part: Part, key: str, rules: Sequence[Rule]) -> Part:
+    def hidden(part: Part, key: str, rules: Sequence[GuardrailRule]) -> Part:
         found = screen.scan(part[key], rules)
         return part | {key: screen.hide(part[key], found)} if found else part
 
@@ -49,7 +49,7 @@ def _redacted(screen: Screen, messages: Sequence[Message]) -> list[Message]:
     return [replace(m, parts=[checked(part, m) for part in m.parts]) for m in messages]
 
 
-def _rules_for(screen: Screen, result: Part, tool: str | None) -> list[Rule]:
+def _rules_for(screen: Screen, result: Part, tool: str | None) -> list[GuardrailRule]:
     rules, metadata = screen.hiding("tool_result", tool), result["metadata"]
     if "childRunId" in metadata or tool in _RETELLING:
         rules = _joined(rules, screen.revealing)
@@ -59,5 +59,5 @@ def _rules_for(screen: Screen, result: Part, tool: str | None) -> list[Rule]:
     return rules
 
 
-def _joined(rules: list[Rule], more: list[Rule]) -> list[Rule]:
+def _joined(rules: list[GuardrailRule], more: list[GuardrailRule]) -> list[GuardrailRule]:
     return list(dict.fromkeys(rules + more))

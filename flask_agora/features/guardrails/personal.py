@@ -1,4 +1,4 @@
-"""Personal data: a pattern proposes, and a library's checksum or numbering plan decides."""
+"""Detects personal data: a pattern finds candidates, and a library validates them."""
 
 import ipaddress
 import re
@@ -75,7 +75,7 @@ def _find_emails(text: str) -> Iterator[Span]:
 
 
 def _digit_runs(text: str) -> Iterator[tuple[int, str]]:
-    """With their neighbours, by which the matcher passes over prices and parts of codes."""
+    """Runs of digits with their context, by which the matcher skips prices and parts of codes."""
     last_pause = time.monotonic()
     for run in _DIGIT_RUN.finditer(text):
         if _DATE.fullmatch(run[0]):

@@ -42,7 +42,7 @@ class Guardrails(Redactor, OnSend, AddsContext, FiltersPrompt, FiltersReply, OnT
         self._scanner = Scanner([build_rule(rule) for rule in settings.guardrails])
         self._reported: set[object] = set()
         self._clean: dict[object, ToolSpec] = {}
-        """By a tool's name and rules, the last description in which they found nothing."""
+        """By tool name and rules, the last description that had no findings."""
 
     def send(self, submission: Submission) -> None:
         screen = self._screen_for(submission.actor)
@@ -87,7 +87,7 @@ class Guardrails(Redactor, OnSend, AddsContext, FiltersPrompt, FiltersReply, OnT
         screen.save(run.record.root_thread_id)
 
     def prompt(self, run: ActiveRun, request: ModelRequest) -> None:
-        """The last check, for attachments, answers and history from before a rule was made."""
+        """The last check, for attachments, answers and history that is older than a rule."""
         screen = self._screen(run)
         request.messages = history.redacted(screen, request)
         described = (self._description(screen, spec) for spec in request.tools)
@@ -134,7 +134,7 @@ class Guardrails(Redactor, OnSend, AddsContext, FiltersPrompt, FiltersReply, OnT
         return text
 
     def event(self, run: ActiveRun, value: Any) -> Any:
-        """An event may hold anything that the run has come across, such as passages."""
+        """Redact an event, which may hold anything that the run has seen, such as passages."""
         screen = self._screen(run)
         rules = dict.fromkeys(rule for stage in _EVENT_STAGES for rule in screen.hiding(stage))
         return screen.hide_in(value, [rule for rule in rules if not rule.settings.reveal])[0]

@@ -19,21 +19,22 @@ from flask_agora.values.actors import Actor
 log = logging.getLogger(__name__)
 
 FAILED = "unchecked"
-"""The kind of a finding that stands for a detector's failure. It covers all, and blocks."""
+"""The kind of finding recorded when a detector fails. It covers the whole text, and blocks."""
 _SEVERITY = ["allow", "log", "approve", "redact", "block"]
 _REMEMBERED = 50_000
-"""Texts and their findings, counted together."""
+"""The size of the scan cache, counting texts and findings together."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Rule:
+class GuardrailRule:
     name: str
     settings: Guardrail
     detectors: list[Detector]
 
     def covers(self, stage: Stage, tool: str | None) -> bool:
         if stage == "tool_result" and tool and names(self.settings.restore, tool):
-            return True  # Or a tool that repeats what it was given would tell the model.
+            # Otherwise a tool that echoes its arguments would leak the value to the model.
+            return True
         tools = self.settings.tools
         return stage in self.settings.on and (tools is None or tool is None or names(tools, tool))
 
@@ -42,7 +43,7 @@ class Finding(NamedTuple):
     start: int
     end: int
     kind: str
-    rule: Rule
+    rule: GuardrailRule
 
     @property
     def action(self) -> str:
@@ -53,10 +54,10 @@ def names(patterns: Iterable[str], tool: str) -> bool:
     return any(fnmatchcase(tool, pattern) for pattern in patterns)
 
 
-def build_rule(settings: Guardrail) -> Rule:
+def build_rule(settings: Guardrail) -> GuardrailRule:
     detectors = list(_detectors(settings))
     name = settings.name or "+".join(detector.kind for detector in detectors)
-    return Rule(name, settings, detectors)
+    return GuardrailRule(name, settings, detectors)
 
 
 def _detectors(settings: Guardrail) -> Iterator[Detector]:
@@ -85,7 +86,7 @@ def label(kind: str) -> str:
 class Scanner:
     """Finds what a set of rules objects to."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[GuardrailRule]) -> None:
         self.rules = rules
         labels = {label(detector.kind) for rule in rules for detector in rule.detectors}
         self.placeholder = re.compile(rf"\[({'|'.join(sorted(labels))})_[a-z]{{10}}\]")
@@ -95,7 +96,9 @@ class Scanner:
         self._size = 0
         self._lock = threading.Lock()
 
-    def scan(self, text: str, rules: Sequence[Rule], actor: Actor | None = None) -> list[Finding]:
+    def scan(
+        self, text: str, rules: Sequence[GuardrailRule], actor: Actor | None = None
+    ) -> list[Finding]:
         """Findings in order of position, less those that lie within an exemption.
 
         Every model call sends the history anew, so results are remembered, by digest. They are
@@ -126,7 +129,7 @@ class Scanner:
             while self._size > _REMEMBERED:
                 self._size -= 1 + len(self._seen.popitem(last=False)[1])
 
-    def scan_all(self, text: str, rules: Sequence[Rule]) -> list[Finding]:
+    def scan_all(self, text: str, rules: Sequence[GuardrailRule]) -> list[Finding]:
         found = dict.fromkeys(finding for rule in rules for finding in _findings(rule, text))
         return sorted(found, key=lambda finding: (finding.start, -finding.end))
 
@@ -145,7 +148,7 @@ class Scanner:
         return kept
 
 
-def _findings(rule: Rule, text: str) -> list[Finding]:
+def _findings(rule: GuardrailRule, text: str) -> list[Finding]:
     try:
         return [
             Finding(start, end, detector.kind, rule)

@@ -11,7 +11,7 @@ from flask import Flask
 from flask_agora import signals
 from flask_agora.features.guardrails.rules import (
     Finding,
-    Rule,
+    GuardrailRule,
     Scanner,
     label,
     merged,
@@ -31,7 +31,7 @@ _HIDDEN = ("redact", "block")
 
 
 class Screen:
-    """Make it in the host's context, since it calls each rule's ``when``."""
+    """Create this in the host's context, since it calls each rule's ``when``."""
 
     def __init__(self, app: Flask, scanner: Scanner, vault: Vault, actor: Actor) -> None:
         self.scanner, self._vault, self._app, self.actor = scanner, vault, app, actor
@@ -40,18 +40,18 @@ class Screen:
         self._unsaved: dict[str, str] = {}
         self._known: dict[str, str] = {}
 
-    def rules(self, stage: Stage, tool: str | None = None) -> list[Rule]:
+    def rules(self, stage: Stage, tool: str | None = None) -> list[GuardrailRule]:
         return [rule for rule in self.in_force if rule.covers(stage, tool)]
 
-    def hiding(self, stage: Stage, tool: str | None = None) -> list[Rule]:
-        """The rules that bear on where placeholders go."""
+    def hiding(self, stage: Stage, tool: str | None = None) -> list[GuardrailRule]:
+        """The rules that affect where placeholders go."""
         return [r for r in self.rules(stage, tool) if r.settings.action in (*_HIDDEN, "allow")]
 
     @property
-    def revealing(self) -> list[Rule]:
+    def revealing(self) -> list[GuardrailRule]:
         return [rule for rule in self.in_force if rule.settings.reveal]
 
-    def scan(self, text: str, rules: Sequence[Rule]) -> list[Finding]:
+    def scan(self, text: str, rules: Sequence[GuardrailRule]) -> list[Finding]:
         return self.scanner.scan(text, rules, self.actor)
 
     def hide(self, text: str, found: Sequence[Finding]) -> str:
@@ -68,27 +68,27 @@ class Screen:
             position = finding.end
         return "".join([*pieces, text[position:]])
 
-    def hide_in(self, value: Any, rules: Sequence[Rule]) -> tuple[Any, list[Finding]]:
+    def hide_in(self, value: Any, rules: Sequence[GuardrailRule]) -> tuple[Any, list[Finding]]:
         """`hide` in every key, string and number of a JSON value. Also returns the findings."""
         every: list[Finding] = []
 
         def check(text: str, key: str) -> str:
-            # With its key, so that {"password": …} is known for what it is.
+            # Scan with the key, so that {"password": …} is recognized.
             lead = f"{key[-40:]}: " if key else ""
             found = [
                 each._replace(start=max(each.start - len(lead), 0), end=each.end - len(lead))
                 for each in self.scan(lead + text, rules)
                 if each.end > len(lead)
             ]
-            # And without, for a pattern that is anchored or a function that reads the whole value.
+            # Scan without the key too, for an anchored pattern or a function of the whole value.
             found = sorted({*found, *self.scan(text, rules)}, key=lambda each: each[:3])
             every.extend(found)
             return self.hide(text, found)
 
         return (_rewritten(value, check) if rules else value), every
 
-    def hide_beside(self, metadata: Json, rules: Sequence[Rule]) -> None:
-        """In what goes to the client with a message, such as passages and components."""
+    def hide_beside(self, metadata: Json, rules: Sequence[GuardrailRule]) -> None:
+        """Redact a message's metadata for the client, such as passages and components."""
         rules = [rule for rule in rules if not rule.settings.reveal]
         for key, value in metadata.items():
             # Plain values are our own: ids, times and statuses.
@@ -96,7 +96,7 @@ class Screen:
                 metadata[key] = self.hide_in(value, rules)[0]
 
     def save(self, thread_id: str | None) -> list[str]:
-        """Store the values that were hidden, before any of their placeholders is."""
+        """Store the hidden values. This must happen before any of their placeholders is stored."""
         values, self._unsaved = self._unsaved, {}
         return self._vault.keep(self.actor.scope, thread_id, values) if values else []
 
@@ -123,13 +123,13 @@ class Screen:
             place = {"stage": stage, "tool": tool, "actor": self.actor}
             signals.notify(signals.guardrail_triggered, self._app, **details, **place)
 
-    def _wanted(self, text: str, rules: Sequence[Rule]) -> set[str]:
+    def _wanted(self, text: str, rules: Sequence[GuardrailRule]) -> set[str]:
         kinds = {detector.kind for rule in rules for detector in rule.detectors} - {"secret"}
         labels = set(map(label, kinds))
         matches = self.scanner.placeholder.finditer(text) if labels else ()
         return {match[0] for match in matches if match[1] in labels}
 
-    def _fill(self, text: str, rules: Sequence[Rule]) -> str:
+    def _fill(self, text: str, rules: Sequence[GuardrailRule]) -> str:
         if not (wanted := self._wanted(text, rules)):
             return text
         self._known |= self._vault.values(self.actor.scope, wanted - self._known.keys())
@@ -141,12 +141,12 @@ class Screen:
 
 
 def blocked(found: Sequence[Finding], default: str) -> str | None:
-    """What to say, if a finding blocks."""
+    """The refusal's text, if a finding blocks."""
     rules = (finding.rule for finding in found if finding.action == "block")
     return next((rule.settings.message or default for rule in rules), None)
 
 
-def _holds_for(rule: Rule, actor: Actor) -> bool:
+def _holds_for(rule: GuardrailRule, actor: Actor) -> bool:
     try:
         return rule.settings.when is None or verdict_of(rule.settings.when, actor)
     except Exception:

@@ -8,11 +8,11 @@ from flask_agora.values.state import RunInput, RunState
 
 class Redactions(RunInput):
     redactions: Sequence[str] = ()
-    """The ids of the vault's rows for its message, which join the thread when the run starts."""
+    """The ids of the vault's rows for the run's message. They join the thread when it starts."""
 
 
 class Verdicts(RunState):
-    """On the model's calls, by their ids. The gate will see only the placeholders."""
+    """Verdicts on the model's calls, by call id. The gate will see only the placeholders."""
 
     blocked_calls: Mapping[str, str] = MappingProxyType({})
     flagged_calls: Sequence[str] = ()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from flask_agora.features.guardrails.holdback import HoldBack
-from flask_agora.features.guardrails.rules import Finding, Rule
+from flask_agora.features.guardrails.rules import Finding, GuardrailRule
 from flask_agora.features.guardrails.screen import Screen, blocked
 from flask_agora.features.guardrails.state import Verdicts
 from flask_agora.loop.text_filters import filter_text, whole
@@ -67,12 +67,12 @@ class ReplyGuard:
         if part["type"] != "opaque" or not part.get("text"):
             return part
         text = whole(self._thinking_filter(), clean(part["text"]))
-        # A signed block cannot be edited, so it is given up: no provider replays this origin.
+        # A signed block cannot be edited, so it is replaced: no provider replays this origin.
         redacted = {"type": "opaque", "origin": "redacted", "block": {}, "text": text}
         return part if text == part["text"] else redacted
 
     def _calls(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """Arguments that rules look at are sent only when whole, and checked."""
+        """Buffer the arguments that rules apply to, and send them only once whole and checked."""
         held = set()
         for chunk in chunks:
             if type(chunk) is CallStart and self._rules_for(chunk.name):
@@ -86,7 +86,7 @@ class ReplyGuard:
                         yield CallDelta(part["id"], json.dumps(part["arguments"]))
             yield chunk
 
-    def _rules_for(self, name: str) -> list[Rule]:
+    def _rules_for(self, name: str) -> list[GuardrailRule]:
         """A form, a component or a typed result is an answer, though it comes as a call."""
         rules = self._screen.rules("tool_arguments", name)
         tool = self._run.permitted.get(name)

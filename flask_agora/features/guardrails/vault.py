@@ -29,14 +29,14 @@ class Vault:
         self._key = secret.encode() if isinstance(secret, str) else secret
 
     def placeholder(self, scope: Scope, kind: str, value: str) -> str:
-        """The same for one owner and value in every process, and no help in guessing the value."""
+        """A placeholder that is stable for one owner and value, and does not reveal it."""
         message = ascii(("agora.placeholder", scope["tenant"], scope["owner"], value)).encode()
         digest = hmac.digest(self._key, message, "sha256")
         tag = "".join(string.ascii_lowercase[byte % 26] for byte in digest[:10])
         return f"[{label(kind)}_{tag}]"
 
     def keep(self, scope: Scope, thread_id: str | None, values: Mapping[str, str]) -> list[str]:
-        """Returns the rows' ids. They are erased with the thread."""
+        """Store the values, and return the rows' ids. The rows are erased with the thread."""
         shared = {**scope, "thread_id": thread_id, "created_at": time.time()}
         rows = [
             {"id": _row_id(thread_id, name), "placeholder": name, "value": value, **shared}
@@ -62,7 +62,7 @@ class Vault:
         return found
 
     def drop_unsent(self) -> None:
-        """Of messages that were refused or withdrawn after their check."""
+        """Delete the values of messages that were refused or withdrawn after their check."""
         unsent = _c.thread_id.is_(None) & (_c.created_at < time.time() - _UNSENT_SECONDS)
         with self._store.read() as connection:
             if connection.scalar(sa.select(_c.id).where(unsent).limit(1)) is None:

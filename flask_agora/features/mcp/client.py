@@ -38,7 +38,7 @@ _MAX_PAGES = 1000
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-class Client:
+class McpClient:
     """Connects at first use, and again whenever a request could not be sent."""
 
     def __init__(
@@ -85,7 +85,7 @@ class Client:
         except RpcError as error:
             if error.code != UNSUPPORTED_VERSION:
                 raise
-            self._drop(connection)  # Another release of the server has taken its place.
+            self._drop(connection)  # The server has been replaced by another version.
         return self._connect().request(method, params, timeout, headers)
 
     def _connect(self) -> "_Connection":

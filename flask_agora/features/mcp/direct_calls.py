@@ -10,7 +10,7 @@ from flask_agora.host.contexts import request_origin
 from flask_agora.host.declarations import Declarations
 from flask_agora.host.identity import Identities, Identity, Requester
 from flask_agora.host.tools import Tool
-from flask_agora.host.writes import release_connection
+from flask_agora.host.writes import return_connection
 from flask_agora.loop.sending import Sender
 from flask_agora.messages import Json, call_part, new_id
 from flask_agora.providers.base import Reply
@@ -84,9 +84,9 @@ class DirectCalls(TakesSteps, OnTransition):
         )
         Direct(submission).direct_call = {"name": name, "arguments": arguments}
         SendInput(submission).approval_mode = "independent"
-        release_connection(self.app)
+        return_connection(self.app)
         sent = self.sender.send(submission)
-        release_connection(self.app)
+        return_connection(self.app)
         view = self.sender.outcome(sent)
         with self.store.read() as connection:
             calls = rows.calls.where(connection, rows.calls.c.run_id == sent.run.id)
@@ -98,7 +98,7 @@ class DirectCalls(TakesSteps, OnTransition):
     def transition(self, tx: Transaction, run: Run) -> None:
         if not is_direct(run):
             return
-        Progress(run).has_context = True  # No model would read any.
+        Progress(run).has_context = True  # Skip the context, since no model will read it.
         if run.ended:
             # Drop the arguments as they were sent. The call has them as guardrails left them.
             Direct(run).direct_call = None

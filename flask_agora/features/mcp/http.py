@@ -90,7 +90,10 @@ class HttpTransport:
             raise Unanswered(f"the connection broke ({type(error).__name__})") from error
 
     def _own_headers(self) -> dict[str, str]:
-        """If the host's function fails, nothing has been sent, so no outcome is in doubt."""
+        """The host's headers.
+
+        If its function fails, nothing was sent, so no outcome is in doubt.
+        """
         given = self._settings.headers
         try:
             own = {**(given() if callable(given) else given)}
@@ -100,7 +103,7 @@ class HttpTransport:
         return own
 
     def _refusal(self, response: httpx2.Response) -> Json:
-        """The JSON-RPC error in it. Its id may be null, if the server did not get that far."""
+        """The response's JSON-RPC error. Its id may be null, if the server did not get that far."""
         reason = f"it answered HTTP {response.status_code}"
         if response.is_server_error:
             raise Unanswered(reason)
@@ -137,7 +140,8 @@ class HttpTransport:
                 try:
                     resume = headers | {"Last-Event-ID": last_id}
                     response = resumed.enter_context(self._open("GET", deadline, resume))
-                except Unsent as error:  # That is true of the GET alone.
+                # Only the GET was unsent: the original request did reach the server.
+                except Unsent as error:
                     raise Unanswered("it went away before it answered") from error
 
     def _answer(self, message: Json, deadline: float, headers: dict[str, str]) -> None:
@@ -147,7 +151,7 @@ class HttpTransport:
 
 
 def _check_redirect(response: httpx2.Response) -> None:
-    """Only one that keeps the method and the origin is followed: the headers hold credentials."""
+    """Follow only a redirect that keeps the method and origin: the headers hold credentials."""
     if not response.has_redirect_location:
         return
     here, status = response.url, response.status_code

@@ -12,7 +12,7 @@ from typing import Any
 
 from flask import Flask
 
-from flask_agora.features.mcp.client import Client
+from flask_agora.features.mcp.client import McpClient
 from flask_agora.features.mcp.direct_calls import is_direct
 from flask_agora.features.mcp.protocol import (
     BEFORE_ANY_WORK,
@@ -45,10 +45,10 @@ _NAME_CHARS = 64
 class ImportedTools(AddsTools, OnProcess):
     def __init__(self, settings: McpSettings) -> None:
         servers = settings.mcp_servers
-        self.sources = [Source(name, server) for name, server in servers.items()]
+        self.sources = [ImportedServer(name, server) for name, server in servers.items()]
 
     def tools(self, run: ActiveRun) -> Iterator[Tool]:
-        # They are not served onwards, so two apps that import each other cannot go in circles.
+        # Imported tools are not served over MCP, so two apps that import each other cannot loop.
         if is_direct(run.record):
             return
         # A job that executes one approved call should not start every server.
@@ -64,14 +64,14 @@ class ImportedTools(AddsTools, OnProcess):
             source.client.close()
 
 
-class Source:
-    """One server's tools. Only the first listing is waited for; later ones run behind."""
+class ImportedServer:
+    """One server's tools. Only the first listing is awaited; later ones run in the background."""
 
     def __init__(self, name: str, settings: McpServer) -> None:
         self.name, self.settings = name, settings
-        self.client = Client(settings, self._expire)
+        self.client = McpClient(settings, self._expire)
         self._tools: dict[str, Tool | None] = {}
-        """By what the server said of each, so that a schema is checked only when it changes."""
+        """Keyed by the server's definition, so that a schema is checked only on a change."""
         self._due = 0.0
         self._listing = threading.Lock()
         self._tried = threading.Event()
@@ -126,7 +126,7 @@ class Source:
                 roles=settings.roles,
                 approver=settings.approver,
                 max_result=settings.max_result,
-                # Past the client's own limits, which know whether the request went out.
+                # Longer than the client's own timeouts, which know whether the request went out.
                 timeout=settings.timeout + 3 * settings.connect_timeout,
             )
         except Exception as error:
@@ -168,7 +168,7 @@ class Source:
 
 
 def local_name(server: str, tool: str) -> str:
-    """``server__tool``. A name that had to be changed gets a digest, so that no two can meet."""
+    """``server__tool``. A name that had to be changed gets a digest, to avoid collisions."""
     name = f"{server}__{tool}"
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if safe == name and len(name) <= _NAME_CHARS:

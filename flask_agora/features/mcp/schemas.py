@@ -47,6 +47,6 @@ def _without_patterns(node: Any) -> Any:
         dropped |= {"patternProperties", "additionalProperties", "unevaluatedProperties"}
     loose = {key: _without_patterns(value) for key, value in node.items() if key not in dropped}
     if "oneOf" in loose and loose["oneOf"] != node["oneOf"]:
-        # The patterns may have been all that told the choices apart.
+        # Without the patterns, more than one choice may match.
         loose["anyOf"] = loose.pop("oneOf")
     return loose

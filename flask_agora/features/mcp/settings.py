@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from flask_agora.host.settings.base import Count, Seconds, Section, Switch
 
-# No double underscore, which is what parts a server's name from its tools' names.
+# No double underscore, which separates a server's name from its tools' names.
 ServerName = Annotated[
     str, StringConstraints(pattern=r"^([A-Za-z0-9-]_?)*[A-Za-z0-9-]$", max_length=32)
 ]

@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 # The host's environment holds its secrets, so a server gets only what a program needs to start.
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 
-# Leads the server's process group, and ends it when its own input closes. The kernel closes that
-# however we die: an RQ work horse leaves through os._exit, and a crash runs no clean-up either.
+# A watchdog that leads the server's process group, and kills the group when its own stdin closes.
+# That happens however we die, even through os._exit in an RQ job, or a crash.
 _WATCHDOG = "trap '' TERM; read _; sleep 1; kill -TERM 0; sleep 1; kill -KILL 0"
 
 
@@ -42,7 +42,7 @@ class StdioTransport:
         self._closed = False
         # Unlike a pipe, a socket can time out a write to a server that has stopped reading.
         self._input, their_input = socket.socketpair()
-        os.set_blocking(their_input.fileno(), True)  # gevent's sockets are not.
+        os.set_blocking(their_input.fileno(), True)  # gevent's sockets are non-blocking.
         with their_input:
             self._start(settings, their_input.fileno())
         threading.Thread(target=self._read, name="agora-mcp", daemon=True).start()
@@ -87,7 +87,7 @@ class StdioTransport:
         return answer
 
     def close(self) -> None:
-        """Ask the server to leave. The watchdog insists, and the reader reaps them both."""
+        """Ask the server to exit. The watchdog kills it otherwise, and the reader reaps both."""
         self._closed = True
         with contextlib.suppress(OSError):
             self._input.shutdown(socket.SHUT_RDWR)
@@ -103,7 +103,7 @@ class StdioTransport:
                 self._input.settimeout(max(deadline - time.monotonic(), 0.001))
                 self._input.sendall(line)
             except OSError as error:
-                # Half a line is no request, but it would spoil the next one.
+                # A half-written line would corrupt the next request.
                 self.close()
                 raise Unsent("it has stopped reading") from error
 

@@ -57,7 +57,7 @@ class MemoryPlugin(AddsContext, AddsTools):
             yield self._tool
 
     def context(self, run: ActiveRun) -> Part | None:
-        """The list, if it differs from the last that this thread was given."""
+        """The list of memories, if it has changed since this thread was last given it."""
         found = self.memories.list(run.actor)
         last = standing_context.last_given(run, _KEY)
         # A summary may carry an older list.

@@ -87,7 +87,7 @@ def add_memory(caller: Caller, body: NewMemory) -> Response:
     if memories is None:
         raise Refusal(400, "memory_off", "Memory is not available.")
     home = _writable(caller, body.scope)
-    # As a pair, since a key such as "password" tells what its text is.
+    # Check the key with the text, since a key such as "password" tells what the text is.
     given = {body.key or "": body.text}
     [(key, text)] = caller.runtime.hooks.redactor.input(caller.actor, None, given).items()
     if body.key is None:

@@ -33,7 +33,7 @@ class Memory:
     """``actor``, ``tenant`` or ``global``."""
     author: Literal["agent", "human"]
     pinned: bool
-    """The model cannot change it."""
+    """The model cannot change a pinned memory."""
     updated_at: float
 
 
@@ -62,7 +62,7 @@ def _home(actor: Actor | None, tenant: object) -> Scope:
 
 
 class Memories:
-    """What ``agora.memories`` is."""
+    """The object behind ``agora.memories``."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Memories:
         self.settings, self._store = settings.memory, store
 
     def list(self, actor: Actor) -> list[Memory]:
-        """All that the model is told when this actor writes: pinned first, then the narrowest."""
+        """The memories that the model is given for this actor: pinned first, then the narrowest."""
         if actor.anonymous and not self.settings.anonymous:
             return []
         with self._store.read() as connection:

@@ -45,7 +45,7 @@ class Processors(AddsContext, FiltersPrompt, FiltersReply):
                         f"The input processor {name_of(processor)} returned a value. "
                         "Have it change the request in place."
                     )
-            _settle_texts(request)
+            _coerce_texts(request)
 
     def chunks(self, run: ActiveRun, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         if not (processors := self._callbacks.get("output_processor")):
@@ -57,8 +57,8 @@ class Processors(AddsContext, FiltersPrompt, FiltersReply):
         return map(_without_thinking, chunks)
 
 
-def _settle_texts(request: ModelRequest) -> None:
-    """What the input processors left in a text's place must be text."""
+def _coerce_texts(request: ModelRequest) -> None:
+    """Convert to text whatever the input processors left in a text's place."""
     request.system = as_text(request.system, "An input processor")
     for message in request.messages:
         for part in message.parts:
@@ -80,7 +80,7 @@ def _process(run: ActiveRun, processor: OutputProcessor, text: str) -> str:
 
 
 def _without_thinking(chunk: Chunk) -> Chunk:
-    """Thinking could show what a processor would not let through. The model still gets it back."""
+    """Hide thinking, which could leak what a processor removes. The model still gets it back."""
     if isinstance(chunk, ThinkingDelta):
         return ThinkingDelta("")
     if isinstance(chunk, Reply):
@@ -90,14 +90,14 @@ def _without_thinking(chunk: Chunk) -> Chunk:
 
 
 class _GrowingPrefix:
-    """Processes all the text so far, and releases the result but for its last characters."""
+    """Processes all the text so far, and emits the result except for its last characters."""
 
     def __init__(self, process: Callable[[str], str], lookback: int | None) -> None:
         self._process, self._lookback = process, lookback
         self._deltas: list[str] = []
         self._length = 0
         self._next_pass = (lookback or 0) + 1
-        self._released = ""
+        self._emitted = ""
 
     def feed(self, delta: str) -> str:
         self._deltas.append(delta)
@@ -106,17 +106,17 @@ class _GrowingPrefix:
             return ""
         # Passes thin out as the text grows, so that their total cost is linear in it.
         self._next_pass = self._length + max(_MIN_STEP, self._length // 16)
-        return self._release(self._lookback)
+        return self._emit(self._lookback)
 
     def finish(self) -> str:
-        return self._release(0) if self._length else ""
+        return self._emit(0) if self._length else ""
 
-    def _release(self, held: int) -> str:
-        result, start = self._process("".join(self._deltas)), len(self._released)
-        if not result.startswith(self._released):
+    def _emit(self, held: int) -> str:
+        result, start = self._process("".join(self._deltas)), len(self._emitted)
+        if not result.startswith(self._emitted):
             raise ConfigurationError(
                 "An output processor changed text that had been sent. Raise its lookback, or "
                 "leave that out to have the whole answer held."
             )
-        self._released = result[: max(len(result) - held, start)]
-        return self._released[start:]
+        self._emitted = result[: max(len(result) - held, start)]
+        return self._emitted[start:]

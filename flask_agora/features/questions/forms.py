@@ -1,4 +1,4 @@
-"""Questions for the user. The run waits as it does for an approval, but an answer is never one."""
+"""Questions for the user. The run waits as for an approval, but an answer approves nothing."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ from flask_agora.runs.active_call import ActiveCall
 from flask_agora.runs.hook_protocols import AddsTools, TakesSteps
 from flask_agora.runs.hooks import Hooks
 from flask_agora.runs.jobs import Jobs
-from flask_agora.runs.outcomes import Outcome, success
+from flask_agora.runs.outcomes import CallOutcome, success
 from flask_agora.runs.transaction import Transaction, Transactions
 from flask_agora.runs.waits import Wait
 from flask_agora.store import rows
@@ -131,7 +131,7 @@ def view(call: Call) -> FormView:
 
 @dataclass
 class Forms:
-    """Reads and answers them, for the requester."""
+    """Reads and answers forms, for the requester."""
 
     store: Store
     transactions: Transactions
@@ -150,7 +150,7 @@ class Forms:
         return call
 
     def pending(self, thread_id: str) -> list[FormView]:
-        """Those that are open in a user's thread, its sub-agents' included."""
+        """The open forms of a user's thread, including those of its sub-agents."""
         t, c = rows.threads.c, rows.calls.c
         active = sa.select(t.active_run_id).where((t.id == thread_id) | (t.root_id == thread_id))
         with self.store.read() as connection:
@@ -178,7 +178,7 @@ class Forms:
             lifecycle.wake(tx, run)
         return view(call)
 
-    def _outcome(self, actor: Actor, call: Call, answers: Json | None) -> Outcome:
+    def _outcome(self, actor: Actor, call: Call, answers: Json | None) -> CallOutcome:
         questions = [Question.model_validate(each) for each in view(call)["questions"]]
         if answers is None:
             defaults = {each.id: each.default for each in questions if each.default is not None}
@@ -193,7 +193,7 @@ class Forms:
                 422, "invalid_answer", problems(error), details={"fields": fields}
             ) from None
         values = valid.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
-        # What the user typed is input like a message, and a result like any other.
+        # Redact the answers twice: as user input, and later as a tool's result.
         values = self.hooks.redactor.input(actor, view(call)["threadId"], values)
         run, _ = self.runs.of_call(call.id)
         return self.gate.review_result(

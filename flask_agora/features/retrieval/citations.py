@@ -26,7 +26,7 @@ def given_in(messages: Iterable[Message]) -> Iterator[Json]:
 
 
 def number(passages: Iterable[Passage], known: list[Json]) -> list[Json]:
-    """One that is ``known`` keeps its number. The others take the next, and become known."""
+    """Number the passages. A ``known`` one keeps its number, and new ones become known."""
     numbered = []
     for passage in passages:
         view = clean_all(
@@ -58,7 +58,7 @@ def for_model(citations: list[Json]) -> str:
 
 
 def cited(text: str, known: Iterable[Json]) -> list[Json]:
-    """In order of first mention. A number that no passage has is no citation."""
+    """The cited passages, in order of first mention. Unknown numbers are ignored."""
     by_number = {citation["number"]: citation for citation in known}
     marks = _MARK.findall(_CODE.sub("", text))
     numbers = dict.fromkeys(int(each) for mark in marks for each in mark.split(","))

@@ -54,7 +54,7 @@ def ingest(path: Path, **options: Any) -> None:
     shared = {"tenant": tenant, "metadata": metadata, "background": options["background"]}
     failures = []
     # Without Redis a job runs in this process, which must stay until it is done.
-    with runtime.tasks.settled(), _outages(), _progress(names, "Ingesting") as bar:
+    with runtime.tasks.wait_on_exit(), _outages(), _progress(names, "Ingesting") as bar:
         for name in bar:
             try:
                 link = url and url + quote(name, errors="surrogateescape")
@@ -92,7 +92,7 @@ def _progress(items: list[str], label: str) -> Any:
 
 @contextmanager
 def _outages() -> Iterator[None]:
-    """A service that fails for one document would for the rest. Its client may not be installed."""
+    """Stop at an outage or a missing client library, which would fail every document."""
     try:
         yield
     except Exception as error:
@@ -125,7 +125,7 @@ def _metadata(pairs: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _files(path: Path, counts: Counter[str]) -> Iterator[Path]:
-    """Not hidden files, and not what lies behind a link to a folder, which may be a loop."""
+    """The files under a path, skipping hidden files and links to folders, which may loop."""
     if not path.is_dir():
         yield path
         return

@@ -14,7 +14,7 @@ Row = Mapping[str, Any]
 
 
 def lock(connection: sa.Connection, tenant: str) -> None:
-    """Make the writers of one tenant take turns, until the transaction ends."""
+    """Serialize the writers of one tenant, until the transaction ends."""
     _add(connection, corpora, [{"tenant": tenant, "passages": 0, "words": 0}])
 
 

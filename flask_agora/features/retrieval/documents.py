@@ -14,7 +14,13 @@ from flask_agora.features.retrieval.passages import Passage
 from flask_agora.features.retrieval.plugin import Retrieval
 from flask_agora.features.retrieval.scope import Filter, stored_tenant
 from flask_agora.features.retrieval.settings import RetrievalSettings
-from flask_agora.features.retrieval.sources import Outcome, Source, default_id, document_id, key_of
+from flask_agora.features.retrieval.sources import (
+    Outcome,
+    SourceDocument,
+    default_id,
+    document_id,
+    key_of,
+)
 from flask_agora.host.declarations import Declarations, F
 from flask_agora.messages import Json
 from flask_agora.runtime import Parts
@@ -47,7 +53,9 @@ class Documents:
         """
         if not isinstance(text, str):
             raise TypeError(f"text must be a str, not {type(text).__name__}. Or use add_file.")
-        source = Source.of(id, tenant, files.tidy(text).encode(), None, title, url, metadata)
+        source = SourceDocument.of(
+            id, tenant, files.tidy(text).encode(), None, title, url, metadata
+        )
         return self._add(source, background)
 
     def add_file(
@@ -68,10 +76,10 @@ class Documents:
             files.check_size(
                 path.name, path.stat().st_size, parts.get(RetrievalSettings).retrieval.max_bytes
             )
-        source = Source.of(id, tenant, path.read_bytes(), path.name, title, url, metadata)
+        source = SourceDocument.of(id, tenant, path.read_bytes(), path.name, title, url, metadata)
         return self._add(source, background)
 
-    def _add(self, source: Source, background: bool | None) -> Outcome:
+    def _add(self, source: SourceDocument, background: bool | None) -> Outcome:
         # The parsers and the stemmer load only in a process that handles documents.
         from flask_agora.features.retrieval import ingest
 
@@ -79,7 +87,7 @@ class Documents:
             return parts.get(ingest.Ingestion).add(source, background)
 
     def remove(self, id: object, *, tenant: object) -> bool:
-        """Whether there was such a document."""
+        """Remove a document. Return whether it existed."""
         stored = stored_tenant(tenant)
         with self._parts() as parts:
             index = parts.get(Retrieval).index

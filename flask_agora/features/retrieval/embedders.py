@@ -50,7 +50,7 @@ class Embedder:
         return self._normalized(given, 1)[0]
 
     def of_passages(self, texts: list[str], meter: Meter) -> Iterator[Vectors]:
-        """Their vectors, a batch at a time."""
+        """Embed passages, a batch at a time."""
         # Each call holds the cost of all that remain, so no budget is spent on half a document.
         remaining = _tokens(texts)
         for start in range(0, len(texts), BATCH):
@@ -89,7 +89,7 @@ class Embedder:
 
     def _load(self) -> Any:
         if self.is_paid:
-            # Left to itself, the SDK would send OPENAI_API_KEY to another server.
+            # By default, the SDK would send OPENAI_API_KEY to another server.
             no_key = {"api_key": "none"} if self._options.get("base_url") else {}
             return require("openai", "openai").OpenAI(**{"timeout": 120, **no_key, **self._options})
         return _local(_fastembed().TextEmbedding, self._model, self._options)
@@ -119,7 +119,7 @@ class Reranker:
 
 
 class _Loaded:
-    """A model or a client, which the first caller loads for all."""
+    """A lazily loaded model or client, shared by all callers."""
 
     def __init__(self, load: Callable[[], Any]) -> None:
         self._load = load

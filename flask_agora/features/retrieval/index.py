@@ -17,7 +17,7 @@ from flask_agora.features.retrieval.vectors.pgvector import PgVectors
 from flask_agora.features.retrieval.vectors.qdrant import QdrantVectors
 from flask_agora.features.retrieval.vectors.sqlite import SqliteVectors
 from flask_agora.features.retrieval.words import Analyzer
-from flask_agora.files.parsers import Section
+from flask_agora.files.parsers import TextSection
 from flask_agora.messages import Json, new_id
 from flask_agora.store.database import Store
 from flask_agora.values.errors import ConfigurationError
@@ -51,7 +51,7 @@ class Index:
     def write(
         self,
         document: Json,
-        sections: Sequence[Section],
+        sections: Sequence[TextSection],
         meter: Meter,
         *,
         guard: Guard | None = None,
@@ -85,7 +85,7 @@ class Index:
             self.vectors.drop(tenant, key, version.number, version.number)
 
     def remove(self, tenant: str, key: str) -> bool:
-        """Whether there was such a document, be it only waiting for its job."""
+        """Remove a document. Return whether it existed, even if only queued for indexing."""
         with self.store.write() as connection:
             corpus.lock(connection, tenant)
             waiting = connection.execute(tables.ingests.delete().where(tables.ingests.c.key == key))
@@ -97,7 +97,7 @@ class Index:
             self.vectors.drop(tenant, key, 0, version)
         return True
 
-    def _row(self, tenant: str, section: Section, text: str) -> Json:
+    def _row(self, tenant: str, section: TextSection, text: str) -> Json:
         words = self.analyzer.of_passage(text)
         return {
             "id": new_id(),
@@ -111,7 +111,7 @@ class Index:
     def _embed(
         self, version: Version, ids: list[str], texts: list[str], meter: Meter, progress: Progress
     ) -> None:
-        """All are made before any is stored, so an embedder that fails leaves none behind."""
+        """Embed all passages before storing any, so that a failure leaves no vectors behind."""
         if not (self.embedder and self.vectors):
             return
         batches = []
@@ -125,8 +125,8 @@ class Index:
             progress()
 
 
-def _in_context(title: str | None, section: Section) -> str:
-    """A passage often leaves its subject to the title and the headings above it."""
+def _in_context(title: str | None, section: TextSection) -> str:
+    """Add the title and the headings to a passage, since they often name its subject."""
     if title and section.heading.startswith(title):
         title = None
     return "\n".join(part for part in (title, section.heading, section.text) if part)

@@ -15,10 +15,10 @@ from flask_agora.features.retrieval.embedders import Meter
 from flask_agora.features.retrieval.index import Index
 from flask_agora.features.retrieval.presence import CorpusSeen
 from flask_agora.features.retrieval.scope import SHARED
-from flask_agora.features.retrieval.sources import INDEX, MAX_TITLE, Outcome, Source
+from flask_agora.features.retrieval.sources import INDEX, MAX_TITLE, Outcome, SourceDocument
 from flask_agora.features.retrieval.tables import documents, ingests, passages
 from flask_agora.files import parsers
-from flask_agora.files.parsers import Section
+from flask_agora.files.parsers import TextSection
 from flask_agora.host.settings import Settings
 from flask_agora.loop.model_calls import ModelCalls
 from flask_agora.messages import Json, new_id
@@ -46,7 +46,7 @@ class Ingestion:
     index: Index
     corpus_seen: CorpusSeen
 
-    def add(self, source: Source, background: bool | None) -> Outcome:
+    def add(self, source: SourceDocument, background: bool | None) -> Outcome:
         index = self.index
         name = source.file_name or f"The document {source.id!r}"
         files.check_size(name, len(source.data), index.settings.max_bytes)
@@ -57,7 +57,7 @@ class Ingestion:
             waiting = connection.scalars(sa.select(_i.id).where(_i.key == source.key)).all()
 
         def supersede(connection: sa.Connection) -> bool:
-            """Versions that were waiting for a job when this one came must not land after it."""
+            """Drop older versions that are still queued, so that they cannot overwrite this one."""
             if waiting:
                 connection.execute(ingests.delete().where(_i.id.in_(set(waiting))))
             return True
@@ -82,7 +82,7 @@ class Ingestion:
         index.write(document, sections, self._meter(source.tenant), guard=supersede)
         return "added"
 
-    def _enqueue(self, document: Json, sections: list[Section]) -> None:
+    def _enqueue(self, document: Json, sections: list[TextSection]) -> None:
         id, due_at = new_id(), time.time() + self.settings.lease_seconds
         shared = {"id": id, "key": document["key"], "tenant": document["tenant"]}
         state = {"document": document, "attempts": 0, "lease_until": 0}
@@ -100,7 +100,10 @@ class Ingestion:
             self.jobs.start_entry(entry)
 
     def index_document(self, id: str) -> bool | None:
-        """The job. It stores the document only if it can delete its rows, so at most once."""
+        """The indexing job.
+
+        It stores the document only if it can delete its rows, so at most once.
+        """
 
         def update(*conditions: Any, **values: Any) -> bool:
             statement = ingests.update().where(_i.id == id, _i.position == 0, *conditions)
@@ -119,7 +122,7 @@ class Ingestion:
             given_up = update(
                 free, failed=True, error=sa.func.coalesce(_i.error, "Its process stopped.")
             )
-            # If its rows are still there, another process is at work on them, and may yet die.
+            # If the rows are still there, another process is working on them, and may yet die.
             return AGAIN if not given_up and update(position=0) else None
         with self.store.read() as connection:
             rows = connection.execute(
@@ -127,7 +130,7 @@ class Ingestion:
             ).all()
         if not rows:
             return None
-        sections = [Section(*passage) for row in rows for passage in row.passages]
+        sections = [TextSection(*passage) for row in rows for passage in row.passages]
         document, charge = rows[0].document, self._meter(rows[0].tenant)
         try:
             self.index.write(document, sections, charge, guard=finish, progress=lease)
@@ -145,7 +148,7 @@ class Ingestion:
 
         waiting = sa.select(_i.document, _i.failed, _i.error).where(_i.position == 0)
         with self.store.read() as connection:
-            # These first: a job that lands between the two reads must not make its document vanish.
+            # Read the jobs first, so that one that finishes between the two reads is not missed.
             jobs = connection.execute(waiting.where(_i.tenant == tenant)).all()
             stored = connection.execute(documents.select().where(documents.c.tenant == tenant))
             found = {row["id"]: entry(row, "ready") for row in stored.mappings()}
@@ -169,7 +172,7 @@ class Ingestion:
             found = connection.execute(
                 texts.where(passages.c.document == key).order_by(passages.c.number)
             )
-            sections = [Section(*passage) for passage in found]
+            sections = [TextSection(*passage) for passage in found]
         if row and sections:
             self.index.write(
                 row._asdict() | {"version": row.version + 1},
@@ -184,7 +187,7 @@ class Ingestion:
         return partial(self.model_calls.embedding, scope, None, wait=True)
 
 
-def _cut(source: Source, size: int) -> tuple[str | None, list[Section]]:
+def _cut(source: SourceDocument, size: int) -> tuple[str | None, list[TextSection]]:
     if source.file_name:
         parsed = parsers.parse(source.file_name, source.data)
     else:

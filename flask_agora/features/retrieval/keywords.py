@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from flask_agora.features.retrieval.scope import Scope
+from flask_agora.features.retrieval.scope import SearchScope
 from flask_agora.features.retrieval.tables import corpora, document_tags, passages, terms
 
 TIERS = {"a": 1, "b": 2, "c": 4, "d": 8}
@@ -46,9 +46,9 @@ Sizes = Sequence[Any]
 
 class Word(NamedTuple):
     counts: list[int]
-    """How many passages hold it, tier by tier."""
+    """How many passages hold the word, tier by tier."""
     terms: dict[str, str]
-    """Its term for each tenant in scope."""
+    """The word's term for each tenant in scope."""
 
     def in_tier(self, letter: str) -> list[str]:
         return [letter + term for term in self.terms.values()]
@@ -69,13 +69,13 @@ def entries(tenant: str, words: Iterable[str]) -> str:
     return " ".join(found)
 
 
-def sizes_of(connection: sa.Connection, scope: Scope) -> Sizes:
+def sizes_of(connection: sa.Connection, scope: SearchScope) -> Sizes:
     """The totals of each tenant in scope that has passages."""
     return connection.execute(_SIZES, {"tenants": scope.tenants}).all()
 
 
 def search(
-    connection: sa.Connection, scope: Scope, sizes: Sizes, query: list[str], limit: int
+    connection: sa.Connection, scope: SearchScope, sizes: Sizes, query: list[str], limit: int
 ) -> dict[str, float]:
     """The ids of the best passages, best first, with their scores."""
     if not query:
@@ -114,13 +114,13 @@ def _look_up(connection: sa.Connection, tenants: list[str], query: list[str]) ->
     for hashed, *counts in connection.execute(statement):
         for tier, count in enumerate(counts):
             by_term[hashed].counts[tier] += count
-    # Words not yet counted stay in if there is room: their document may be landing just now.
+    # Keep uncounted words if there is room: their document may be being stored right now.
     words.sort(key=lambda word: word.counts[0] or math.inf)
     return words[:_MAX_WORDS]
 
 
 def _candidates(
-    connection: sa.Connection, scope: Scope, words: list[Word], limit: int
+    connection: sa.Connection, scope: SearchScope, words: list[Word], limit: int
 ) -> Iterable[Sequence[Any]]:
     known = [word for word in words if word.counts[0]]
     followed = [entry for word in words[len(known) :] for entry in word.in_tier("a")]
@@ -150,8 +150,8 @@ def _candidates(
     return found.values()
 
 
-def _all_if_few(connection: sa.Connection, scope: Scope) -> Sequence[Any] | None:
-    """What a narrow filter leaves. Following a common word would read the whole corpus for it."""
+def _all_if_few(connection: sa.Connection, scope: SearchScope) -> Sequence[Any] | None:
+    """All the passages in scope, if they are few. This avoids a corpus scan for a common word."""
     first, *others = scope.tags
     own = document_tags.alias()
     tagged = sa.select(own.c.document).where(own.c.tenant.in_(scope.tenants), own.c.tag.in_(first))
@@ -165,7 +165,7 @@ def _all_if_few(connection: sa.Connection, scope: Scope) -> Sequence[Any] | None
 
 
 def _match(
-    connection: sa.Connection, scope: Scope, groups: Sequence[Sequence[str]], limit: int
+    connection: sa.Connection, scope: SearchScope, groups: Sequence[Sequence[str]], limit: int
 ) -> dict[str, Sequence[Any]]:
     """Passages in scope that hold all the entries of at least one group."""
     if not groups:
@@ -186,7 +186,7 @@ def _match(
     return {row[0]: row for rows in results for row in rows}
 
 
-def within(scope: Scope) -> list[sa.ColumnElement[bool]]:
+def within(scope: SearchScope) -> list[sa.ColumnElement[bool]]:
     """The conditions that keep a query on passages inside a scope."""
     return [passages.c.tenant.in_(scope.tenants), *_having(passages.c.document, scope.tags)]
 

@@ -10,7 +10,7 @@ class Passage:
     document_id: str
     text: str
     tenant: Any
-    """Whose it is: a tenant, `None` for the actors without one, or `ALL_TENANTS`."""
+    """The owning tenant, `None` for the actors without one, or `ALL_TENANTS`."""
     score: float = 0.0
     """Higher is better. Scores compare only within one search."""
     title: str | None = None

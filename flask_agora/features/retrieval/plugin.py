@@ -138,7 +138,7 @@ class Retrieval(AddsContext, AddsTools, AnnotatesReply, Erases, OnReset):
             return None
         hold = run.record.hold
         if hold and hold["limits"] and self.index.embedder and self.index.embedder.is_paid:
-            # It may hold all that is left. The model's step reserves again, with the passages.
+            # Release the run's hold, which may be all the budget left. The step reserves again.
             with run.commit() as tx:
                 holds.release(tx, run.record)
         message = run.messages[-1]

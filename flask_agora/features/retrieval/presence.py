@@ -8,7 +8,7 @@ from flask_agora.features.retrieval.tables import corpora
 from flask_agora.store.database import Store
 
 RECHECK_SECONDS = 1
-"""How long a process goes on believing that no document has ever been added."""
+"""How long a process caches the answer that no document has been added."""
 
 _ANY_CORPUS = sa.select(corpora.c.tenant).limit(1)
 

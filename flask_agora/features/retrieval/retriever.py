@@ -16,7 +16,7 @@ _SOURCE = "The retriever"
 def checked(
     found: Iterable[Any] | None, actor: Actor, allowed: Mapping[str, list[str]]
 ) -> list[Passage]:
-    """Call it in the host's context."""
+    """Validate and filter a retriever's passages. Call this in the host's context."""
     passages = [_own(passage, actor) for passage in (() if found is None else found)]
     return [
         _with_plain_text(passage)

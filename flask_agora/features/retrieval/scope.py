@@ -11,12 +11,12 @@ from flask_agora.values.actors import ALL_TENANTS, Actor, AllTenants, scope_text
 from flask_agora.values.errors import ConfigurationError
 
 SHARED = "\x1fall"
-"""The ``tenant`` of a document for everybody. No tenant can have it: theirs are printable."""
+"""The ``tenant`` of a document for everybody. Real tenants are printable, so none collides."""
 
 Filter = Mapping[str, Any]
 
 
-class Scope(NamedTuple):
+class SearchScope(NamedTuple):
     tenants: tuple[str, ...]
     tags: list[list[str]]
     """A document needs at least one tag from each list."""
@@ -60,13 +60,13 @@ def combine(filters: Iterable[Filter], keys: Collection[str]) -> dict[str, list[
 
 
 def rules_out(allowed: Mapping[str, list[str]], fields: Mapping[str, Any]) -> bool:
-    """Whether a field has none of its allowed values. A missing field is not held against them."""
+    """Whether a field has none of its allowed values. A missing field rules nothing out."""
     return any(_values(fields[key]).isdisjoint(allowed[key]) for key in allowed if key in fields)
 
 
-def scope_of(actor: Actor, allowed: Mapping[str, list[str]]) -> Scope:
+def scope_of(actor: Actor, allowed: Mapping[str, list[str]]) -> SearchScope:
     tags = [[digest(key, value) for value in values] for key, values in allowed.items()]
-    return Scope(tenants_of(actor), tags)
+    return SearchScope(tenants_of(actor), tags)
 
 
 def tags_of(document_id: str, metadata: Mapping[str, Any]) -> list[str]:

@@ -12,7 +12,7 @@ from flask_agora.features.retrieval import corpus, keywords
 from flask_agora.features.retrieval.embedders import Meter
 from flask_agora.features.retrieval.index import Index
 from flask_agora.features.retrieval.passages import Passage
-from flask_agora.features.retrieval.scope import Scope, public_tenant
+from flask_agora.features.retrieval.scope import SearchScope, public_tenant
 from flask_agora.features.retrieval.tables import documents, passages
 from flask_agora.features.retrieval.vectors import Vectors
 from flask_agora.messages import clean
@@ -42,8 +42,9 @@ _LOAD = sa.select(
 ).where(documents.c.key == passages.c.document, passages.c.id.in_(sa.bindparam("ids")))
 
 
-def search(index: Index, scope: Scope, query: str, top_k: int, meter: Meter) -> list[Passage]:
-    if len(query) > _MAX_QUERY:  # The question about a pasted text comes before it or after it.
+def search(index: Index, scope: SearchScope, query: str, top_k: int, meter: Meter) -> list[Passage]:
+    # Keep both ends: the question about a pasted text comes before it or after it.
+    if len(query) > _MAX_QUERY:
         query = f"{query[: _MAX_QUERY // 2]} {query[-_MAX_QUERY // 2 :]}"
     query = clean(query).strip()
     if not query or not all(scope.tags):
@@ -60,7 +61,7 @@ def search(index: Index, scope: Scope, query: str, top_k: int, meter: Meter) -> 
 
 @contextmanager
 def _optional(stage: str) -> Iterator[None]:
-    """An outage makes the answers worse, and must not stop them. A wrong setting still raises."""
+    """Skip an optional stage during an outage. A wrong setting still raises."""
     try:
         yield
     except ConfigurationError:
@@ -71,7 +72,7 @@ def _optional(stage: str) -> Iterator[None]:
         log.exception("%s failed, so this search goes without it.", stage)
 
 
-def _find(index: Index, scope: Scope, query: str, count: int, meter: Meter) -> list[Passage]:
+def _find(index: Index, scope: SearchScope, query: str, count: int, meter: Meter) -> list[Passage]:
     with index.store.read() as connection:
         sizes = keywords.sizes_of(connection, scope)
     if not sizes:
@@ -110,14 +111,14 @@ def _without_writers(index: Index, sizes: keywords.Sizes) -> Iterator[sa.Connect
 
 
 def _varied(found: list[Passage], count: int) -> list[Passage]:
-    """The best ones, with a copy of an earlier text only if there is nothing else."""
+    """The best passages, with duplicates of a text only if there is nothing else."""
     found = sorted(found, key=lambda passage: -passage.score)
     firsts = {passage.text: passage for passage in reversed(found)}
     chosen = sorted(found, key=lambda passage: firsts[passage.text] is not passage)[:count]
     return sorted(chosen, key=lambda passage: -passage.score)
 
 
-def _nearest(index: Index, scope: Scope, vector: Vectors, limit: int) -> Ranking:
+def _nearest(index: Index, scope: SearchScope, vector: Vectors, limit: int) -> Ranking:
     assert index.embedder
     assert index.vectors
     nearest = index.vectors.search(index.embedder.space(vector), scope, vector, limit)
@@ -134,7 +135,7 @@ def _fuse(*rankings: Ranking) -> Ranking:
     return dict(sorted(scores.items(), key=lambda item: -item[1]))
 
 
-def _load(connection: sa.Connection, scope: Scope, ranking: Ranking) -> Found:
+def _load(connection: sa.Connection, scope: SearchScope, ranking: Ranking) -> Found:
     """The scope applies here again, so a vector store's mistake cannot leak a passage."""
     if not ranking:
         return {}

@@ -23,7 +23,7 @@ MAX_METADATA_BYTES = 64 * 1024
 _LINK = re.compile(r"(https?://|/(?![/\\]))[^\x00-\x1f]*", re.IGNORECASE)
 
 
-class Source(NamedTuple):
+class SourceDocument(NamedTuple):
     tenant: str
     id: str
     data: bytes

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from semantic_text_splitter import TextSplitter
 
-from flask_agora.files.parsers import Section
+from flask_agora.files.parsers import TextSection
 
 _WINDOW = 6
 """Passages' worth of text given to the splitter at once. Its time is quadratic in a paragraph."""
 
 
-def split(sections: Iterable[Section], size: int) -> list[Section]:
+def split(sections: Iterable[TextSection], size: int) -> list[TextSection]:
     prose = TextSplitter(size, overlap=size // 8)
     rows = TextSplitter(size)
     passages = []
@@ -21,7 +21,7 @@ def split(sections: Iterable[Section], size: int) -> list[Section]:
             section, header = section._replace(text=f"{header}\n{section.text}"), ""
         for text in _chunks(rows if header else prose, section.text, size * _WINDOW):
             whole = f"{header}\n{text}" if header else text
-            passages.append(Section(whole, section.heading, section.page))
+            passages.append(TextSection(whole, section.heading, section.page))
     return passages
 
 

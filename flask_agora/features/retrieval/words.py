@@ -46,7 +46,7 @@ class Analyzer:
         return self._stems(_words(text))
 
     def of_query(self, text: str) -> list[str]:
-        """Each word once. Filler counts only in a query that has nothing else."""
+        """A query's distinct words. Stop words count only if the query has nothing else."""
         words = _words(text)
         telling = [word for word in words if word not in self._filler]
         return list(dict.fromkeys(self._stems(telling or words)))

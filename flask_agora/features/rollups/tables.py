@@ -56,7 +56,7 @@ _partial_index("agora_ledger_uncounted", ledger, "uncounted", where=_UNCOUNTED)
 _partial_index("agora_runs_uncounted", runs, "uncounted", where=_UNCOUNTED)
 _partial_index("agora_calls_uncounted", calls, "uncounted", where=_UNCOUNTED)
 
-# For the lists' common filters. A row enters these once counted, so its turn pays nothing.
+# Indexes for the lists' common filters. A row enters them once counted, so a turn pays nothing.
 _COUNTED = "uncounted IS NULL"
 _partial_index("agora_runs_by_tenant", runs, "tenant", where=_COUNTED)
 _partial_index("agora_runs_by_status", runs, "status", where=_COUNTED)

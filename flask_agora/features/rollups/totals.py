@@ -1,8 +1,8 @@
-"""Keeps the console's totals, away from the turns that cause them.
+"""Keeps the console's totals up to date, outside the turns that change them.
 
-Ledger rows, runs and calls are written as ``uncounted``. A sweep adds the final ones to the
-rollups and clears that mark in one transaction, so each is counted once whenever it commits.
-A total is its rollup plus the rows that still have the mark.
+Ledger rows, runs and calls are written as ``uncounted``. A sweep adds the final ones to the rollups
+and clears that mark in one transaction, so each is counted once whenever it commits. A total is its
+rollup plus the rows that still have the mark.
 """
 
 import functools
@@ -36,7 +36,7 @@ MEASURES = [column.name for column in rollups.c if not column.primary_key]
 
 _BATCH = 500
 _BATCHES_A_SWEEP = 40
-"""Leases are swept by the same thread, which a backlog must not keep for long."""
+"""The same thread sweeps leases, so a backlog must not occupy it for long."""
 _PAUSE_SECONDS = 0.02
 """Between batches, so that turns get SQLite's write lock and gevent's hub."""
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -59,10 +59,10 @@ Totals = defaultdict[Key, Sums]
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class CountedTable:
     table: sa.Table
     final: sa.ColumnElement[bool]
-    """Whether a row can change no more."""
+    """The condition that a row is final."""
     names: dict[str, str]
     """For each kind of total that it feeds, the column that gives the name."""
     status: str
@@ -84,13 +84,13 @@ def _rows_where(condition: Any) -> Any:
     return sa.func.count(sa.case((condition, 1)))
 
 
-SPEND = Source(
+SPEND = CountedTable(
     ledger,
     final=sa.true(),
     names={"model": "model", "actor": "owner", "tenant": ""},
     status="outcome",
     measures={
-        # A correction is no call. It may give a price to one that had none.
+        # A correction does not count as a call. It may price a call that had no price.
         "number": _rows_where(ledger.c.corrects.is_(None)),
         "unpriced": _rows_where(ledger.c.cost.is_(None))
         - _rows_where(ledger.c.outcome == "priced"),
@@ -98,14 +98,14 @@ SPEND = Source(
         "tokens": sa.func.sum(sum(ledger.c[name] for name in _TOKENS)),
     },
 )
-RUNS = Source(
+RUNS = CountedTable(
     runs,
     final=runs.c.ended_at.is_not(None),
     names={"agent": "agent", "error": "error_code"},
     status="status",
     measures=_timings(runs),
 )
-CALLS = Source(
+CALLS = CountedTable(
     calls,
     final=calls.c.ended_at.is_not(None) & calls.c.status.not_in(("proposed", "unknown")),
     names={"tool": "tool"},
@@ -127,7 +127,7 @@ def uncounted(table: sa.Table) -> sa.ColumnElement[bool]:
 
 
 @functools.cache
-def _grouped(source: Source) -> sa.Select[Any]:
+def _grouped(source: CountedTable) -> sa.Select[Any]:
     column = source.table.c
     day = sa.func.floor(column.created_at / sa.literal_column("86400", sa.Double))
     names = [column[name] for name in ("tenant", source.status, *source.names.values()) if name]
@@ -135,7 +135,7 @@ def _grouped(source: Source) -> sa.Select[Any]:
     return sa.select(day.label("day"), *names, *sums).group_by(day, *names)
 
 
-def add_up(connection: sa.Connection, source: Source, *conditions: Any) -> Totals:
+def add_up(connection: sa.Connection, source: CountedTable, *conditions: Any) -> Totals:
     """What these rows add to each rollup."""
     totals: Totals = defaultdict(Counter)
     for row in connection.execute(_grouped(source).where(*conditions)).mappings():
@@ -145,7 +145,7 @@ def add_up(connection: sa.Connection, source: Source, *conditions: Any) -> Total
     return totals
 
 
-def _keys(source: Source, row: sa.RowMapping) -> Iterator[Key]:
+def _keys(source: CountedTable, row: sa.RowMapping) -> Iterator[Key]:
     day = period_of(date(1970, 1, 1) + timedelta(int(row["day"])))
     for kind, column in source.names.items():
         name = row[column] if column else ""
@@ -186,20 +186,20 @@ class Rollups(OnSweep, Erases):
         """Count what is about to go, and take an erased actor's id off the totals."""
         for source in (SPEND, RUNS, CALLS):
             ready = source.final
-            if source is CALLS and thread_ids:  # Nobody will settle these any more.
+            if source is CALLS and thread_ids:  # These calls will never be closed now.
                 ready |= calls.c.ended_at.is_not(None) & calls.c.thread_id.in_(thread_ids)
             while self._count(source, ready) == _BATCH:
                 pass
         if thread_ids is None:
             self._forget(subject.tenant, subject.owner)
 
-    def _count(self, source: Source, condition: Any) -> int:
+    def _count(self, source: CountedTable, condition: Any) -> int:
         table = source.table
         batch = sa.select(table.c.id).where(uncounted(table), condition).order_by(table.c.id)
         with self._store.read() as connection:
             if connection.scalar(batch.limit(1)) is None:
                 return 0
-        with self._turn() as connection:
+        with self._locked() as connection:
             # A row that a turn has locked is left for later, so the two never deadlock.
             ids = connection.scalars(batch.limit(_BATCH).with_for_update(skip_locked=True)).all()
             self._store_sums(connection, add_up(connection, source, table.c.id.in_(ids)))
@@ -213,7 +213,7 @@ class Rollups(OnSweep, Erases):
         sums = (sa.func.sum(column[name]).label(name) for name in MEASURES)
         query = sa.select(column.period, *sums).where(*theirs).group_by(column.period)
         totals: Totals = defaultdict(Counter)
-        with self._turn() as connection:
+        with self._locked() as connection:
             for row in connection.execute(query).mappings():
                 key = Key("actor", tenant, row["period"], NOBODY, "")
                 totals[key].update({name: int(row[name]) for name in MEASURES})
@@ -221,8 +221,8 @@ class Rollups(OnSweep, Erases):
             self._store_sums(connection, totals)
 
     @contextmanager
-    def _turn(self) -> Iterator[sa.Connection]:
-        """A transaction in which no other process writes rollups."""
+    def _locked(self) -> Iterator[sa.Connection]:
+        """A transaction that holds the lock on the rollups."""
         with self._store.write() as connection:
             counters.lock(connection, _LOCK)
             yield connection

@@ -44,7 +44,7 @@ class Skills(AddsTools, AddsInstructions):
         self._tool = Tool(function=self._load, name="skill", anonymous=self._settings.anonymous)
 
     def visible(self, actor: Actor) -> list[Skill]:
-        """The narrowest of each name. Call it in the host's context."""
+        """The actor's skills, the narrowest of each name. Call this in the host's context."""
         if actor.anonymous and not self._settings.anonymous:
             return []
         debug = self._app.debug
@@ -65,7 +65,7 @@ class Skills(AddsTools, AddsInstructions):
         return list(by_name.values())[:most]
 
     def problems(self, stand_in: Actor) -> list[str]:
-        """What is left out of the folders, and of what the providers give to this actor."""
+        """Why skills are left out, from the folders and from the providers for this actor."""
         problems: list[str] = []
         self._read_configured(problems.append)
         for provider in self._providers:

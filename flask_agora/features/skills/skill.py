@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-Scope = Literal["actor", "tenant", "global"]
-SCOPES: tuple[Scope, ...] = get_args(Scope)
+SkillScope = Literal["actor", "tenant", "global"]
+SCOPES: tuple[SkillScope, ...] = get_args(SkillScope)
 
 Report = Callable[[str], object]
-"""Is told why something was left out."""
+"""Called with the reason that something was left out."""
 
 _NAME = re.compile(r"\w[\w .-]{0,63}")
 _MAX_DESCRIPTION = 4000
@@ -23,7 +23,7 @@ class Skill:
     name: str
     description: str
     instructions: str
-    scope: Scope = "global"
+    scope: SkillScope = "global"
     """Of two skills with one name, the narrower is used."""
     folder: Path | None = None
     """Holds further files that the model may read."""

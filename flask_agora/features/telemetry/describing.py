@@ -29,12 +29,12 @@ _PLACE = sa.select(_r.parent_id, _r.root_thread_id, _r.agent, _r.tenant, _r.owne
 
 class Traced(RunInput):
     traceparent: str | None = None
-    """Of the span that was current when the message was sent."""
+    """The ``traceparent`` of the span that was current when the message was sent."""
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Where something happened. Outside a run, only whose it was is known."""
+    """Where an event happened. Outside a run, only the actor is known."""
 
     tenant: str = ""
     owner: str = ""
@@ -94,7 +94,7 @@ class Describer:
         facts |= {"traceparent": Traced(run).traceparent, **usage_view(run)}
         if self._with_content:
             facts |= {"input": self._asked(run), "output": run.text}
-        # Until now, since `ended_at` is from before the ledger row of its last model call.
+        # Ends now, since `ended_at` is earlier than the ledger row of the last model call.
         return Happening(self.place(run.id), facts, run.started_at or run.created_at)
 
     def message_stored(self, thread: Thread, message: Message) -> Happening:
@@ -135,7 +135,7 @@ class Describer:
         return Happening(self.place(approval["runId"]), _asked_for(approval))
 
     def approval_settled(self, approval: Json) -> Happening:
-        """It lasts for as long as it waited for a decision."""
+        """The event's duration is the time that the approval waited for a decision."""
         facts = _asked_for(approval) | {k: approval[k] for k in ("decidedBy", "decidedVia")}
         asked, decided = (approval[key] for key in ("createdAt", "decidedAt"))
         ended_at = _seconds(decided) if decided else time.time()

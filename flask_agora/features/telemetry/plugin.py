@@ -74,7 +74,7 @@ class Telemetry(OnSend, WrapsCalls, OnProcess):
 
     def _receive(self, name: str, app: Flask, **payload: Any) -> None:
         """Never raises, or a settled approval would be signalled again to everybody."""
-        # After a fork the child makes its own, and the parent's is still connected.
+        # A forked child has its own plugin, and must ignore the one that it inherited.
         if self._pid != os.getpid():
             return
         try:

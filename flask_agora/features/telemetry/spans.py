@@ -28,13 +28,13 @@ _W3C = TraceContextTextMapPropagator()
 
 
 @dataclass(slots=True)
-class Draft:
+class SpanSpec:
     operation: str
     target: str | None
     attributes: Json
     error: str | None = None
     row_id: str | None = None
-    """Of the run or call, for a span that others name as their parent."""
+    """The id of the run or call, for a span that others name as their parent."""
     kind: trace.SpanKind = trace.SpanKind.INTERNAL
 
 
@@ -104,7 +104,7 @@ class Spans:
 
 
 def _stand_in(provider: TracerProvider, place: Place, row_id: str) -> trace.Span:
-    """For a span that is yet to be made. A sampler that goes by the id agrees in every process."""
+    """A stand-in for a span not yet made. A sampler that goes by id agrees in every process."""
     trace_id = int(place.trace_id or row_id, 16)
     decision = provider.sampler.should_sample(Context(), trace_id, "invoke_agent").decision
     flags = trace.TraceFlags(
@@ -128,7 +128,7 @@ def _links(traceparent: str | None) -> list[trace.Link]:
     return [trace.Link(origin.get_span_context())]
 
 
-def _common(place: Place, draft: Draft) -> Json:
+def _common(place: Place, draft: SpanSpec) -> Json:
     return {
         "gen_ai.operation.name": draft.operation,
         "gen_ai.conversation.id": place.thread_id,
@@ -150,8 +150,8 @@ def _messages(role: str, text: str | None, **more: str) -> str | None:
     return _as_json([{"role": role, "parts": [{"type": "text", "content": text}], **more}])
 
 
-def _run(happening: Happening) -> Draft:
-    """It carries no usage, which would be counted twice beside that of its model calls."""
+def _run(happening: Happening) -> SpanSpec:
+    """A run's span. It has no usage, which would double that of its model calls."""
     facts, place = happening.facts, happening.place
     finish = "stop" if facts["status"] == "completed" else "error"
     attributes = {
@@ -160,10 +160,10 @@ def _run(happening: Happening) -> Draft:
         "gen_ai.input.messages": _messages("user", facts.get("input")),
         "gen_ai.output.messages": _messages("assistant", facts.get("output"), finish_reason=finish),
     }
-    return Draft("invoke_agent", place.agent, attributes, facts["errorCode"], place.run_id)
+    return SpanSpec("invoke_agent", place.agent, attributes, facts["errorCode"], place.run_id)
 
 
-def _model_call(happening: Happening) -> Draft:
+def _model_call(happening: Happening) -> SpanSpec:
     facts = happening.facts
     read, written = facts["cacheReadTokens"], facts["cacheWriteTokens"]
     attributes = {
@@ -182,12 +182,13 @@ def _model_call(happening: Happening) -> Draft:
     }
     operation = "embeddings" if facts["purpose"] == "embedding" else "chat"
     error = facts["outcome"] if facts["outcome"] in ("failed", "lost") else None
-    return Draft(operation, facts["model"], attributes, error, kind=trace.SpanKind.CLIENT)
+    return SpanSpec(operation, facts["model"], attributes, error, kind=trace.SpanKind.CLIENT)
 
 
-def _call(happening: Happening) -> Draft | None:
+def _call(happening: Happening) -> SpanSpec | None:
     facts = happening.facts
-    if facts["status"] == "proposed" or facts["late"]:  # Its one span is of its first outcome.
+    # A call has one span, for its first outcome.
+    if facts["status"] == "proposed" or facts["late"]:
         return None
     attributes = {
         "gen_ai.tool.name": facts["tool"],
@@ -198,29 +199,29 @@ def _call(happening: Happening) -> Draft | None:
         "agora.status": facts["status"],
     }
     error = facts["status"] if facts["status"] in ("failed", "denied", "unknown") else None
-    return Draft("execute_tool", facts["tool"], attributes, error, facts["callId"])
+    return SpanSpec("execute_tool", facts["tool"], attributes, error, facts["callId"])
 
 
-def _approval(happening: Happening) -> Draft:
+def _approval(happening: Happening) -> SpanSpec:
     facts = happening.facts
     attributes = {
-        # It is no operation of the conventions.
+        # The conventions define no such operation.
         "gen_ai.operation.name": None,
         "agora.approval.id": facts["approvalId"],
         "agora.approval.via": facts["decidedVia"],
         "agora.status": facts["status"],
     }
-    return Draft("approval", facts["tool"], attributes)
+    return SpanSpec("approval", facts["tool"], attributes)
 
 
-def _retrieval(happening: Happening) -> Draft:
+def _retrieval(happening: Happening) -> SpanSpec:
     facts = happening.facts
     attributes = {
         "gen_ai.retrieval.query.text": facts.get("query"),
         "gen_ai.retrieval.documents": _as_json(facts.get("documents")),
         "agora.passages": facts["passages"],
     }
-    return Draft("retrieval", None, attributes, kind=trace.SpanKind.CLIENT)
+    return SpanSpec("retrieval", None, attributes, kind=trace.SpanKind.CLIENT)
 
 
 _DRAFTS = {

@@ -44,7 +44,7 @@ class Shape:
 
     wanted: Json
     adapter: TypeAdapter[Any] | None
-    """Absent in a process that took the run over and cannot find the type by its name."""
+    """``None`` in a process that took the run over and cannot find the type by its name."""
 
     @property
     def wrapped(self) -> bool:
@@ -117,7 +117,10 @@ class TypedOutput(AddsTools, AddsInstructions, FiltersReply):
         return Shape(output["schema"], self._adapters.get(output["key"]) or _adapter_for(output))
 
     def _insist(self, run: ActiveRun, reply: Reply) -> Reply:
-        """Take an answer in plain JSON. Turn any other into a call, whose error says what to do."""
+        """Accept an answer in plain JSON.
+
+        Turn any other into a call whose error says what to do.
+        """
         message, shape = Message("assistant", reply.parts), self._shape(run)
         if reply.stop in ("pause", "refusal") or (message.calls and not run.on_last_step):
             return reply
@@ -130,18 +133,18 @@ class TypedOutput(AddsTools, AddsInstructions, FiltersReply):
         if run.on_last_step:
             raise RunFailure("invalid_output", "The model gave no answer of the type asked for.")
         arguments = value if isinstance(value, dict) else {"value": value}
-        # Nothing that was merely written may pass for an answer, even if every field is optional.
+        # Plain prose must not pass for an answer, even if every field is optional.
         _Nudge(run.record).nudge = id = f"call_{new_id()}"
         return replace(reply, parts=[*reply.parts, call_part(id, TOOL, arguments)], stop="calls")
 
 
 def _type_named(module: str, name: str) -> Any:
-    """Among the modules that this process has loaded: a stored name imports nothing."""
+    """Find a type among the loaded modules only: a stored name must import nothing."""
     return getattr(sys.modules.get(module), name, None)
 
 
 def _adapter_for(output: Json) -> TypeAdapter[Any] | None:
-    """For a run that another process began."""
+    """Find the adapter for a run that another process began."""
     found = _type_named(*output["name"]) if output.get("name") else None
     adapter = None if found is None else TypeAdapter(found)
     return adapter if adapter and adapter.json_schema() == output["schema"] else None

@@ -19,7 +19,7 @@ from flask_agora.features.workspace.shapes import FileView
 from flask_agora.features.workspace.tools import WorkspaceTools
 from flask_agora.files import quoted
 from flask_agora.governance.toolset import Toolset
-from flask_agora.host.tools import Subject, Tool
+from flask_agora.host.tools import MatchedArgument, Tool
 from flask_agora.loop import standing_context
 from flask_agora.messages import Json, Part
 from flask_agora.runs.active import ActiveRun
@@ -32,19 +32,19 @@ from flask_agora.values.actors import DataSubject
 from flask_agora.values.errors import ToolError
 from flask_agora.values.records import Thread
 
-_PATH = Subject("path", "path", MOUNT_POINT)
-_TOOLS: dict[str, tuple[Literal["read", "action"], Subject]] = {
-    "Bash": ("action", Subject("command", "command")),
-    "Python": ("action", Subject("text", "code")),
+_PATH = MatchedArgument("path", "path", MOUNT_POINT)
+_TOOLS: dict[str, tuple[Literal["read", "action"], MatchedArgument]] = {
+    "Bash": ("action", MatchedArgument("command", "command")),
+    "Python": ("action", MatchedArgument("text", "code")),
     "Read": ("read", _PATH),
     "Write": ("action", _PATH),
     "Edit": ("action", _PATH),
-    "Glob": ("read", Subject("text", "pattern")),
-    "Grep": ("read", Subject("folder", "path", MOUNT_POINT)),
+    "Glob": ("read", MatchedArgument("text", "pattern")),
+    "Grep": ("read", MatchedArgument("folder", "path", MOUNT_POINT)),
 }
 _KEY = "workspace"
 _SPARE_SECONDS = 60
-"""For starting and ending a sandbox, so that a command's own limit always comes first."""
+"""Time to start and end a sandbox, so that a command's own timeout always comes first."""
 _SPARE_CHARS = 5000
 _STOP_POLL_SECONDS = 0.5
 
@@ -105,7 +105,7 @@ class Workspace(AddsContext, AddsTools, OnFork, Exports, Erases, OnReset):
         ]
 
     def context(self, run: ActiveRun) -> Part | None:
-        """The list of files, if it differs from the last that this thread was given."""
+        """The list of files, if it has changed since this thread was last given it."""
         if _TOOLS.keys().isdisjoint(self._toolset.permitted(run)):
             return None
         folder = self.folder(run.record.root_thread_id)
@@ -130,8 +130,8 @@ class Workspace(AddsContext, AddsTools, OnFork, Exports, Erases, OnReset):
         self._used_in_tests.clear()
 
     def _add_uploads(self, run: ActiveRun, folder: Folder) -> Iterator[str]:
-        """Yields what the model should know of those that could not be added."""
-        # By their names in the message, which are the ones that guardrails have read.
+        """Copy uploads into the folder. Yields a notice for the model about each that fails."""
+        # Use the names in the message, since guardrails have checked those.
         names = {p["id"]: p["name"] for p in run.messages[-1].parts if p["type"] == "attachment"}
         if not names:
             return
@@ -155,9 +155,10 @@ class Workspace(AddsContext, AddsTools, OnFork, Exports, Erases, OnReset):
                 yield {"thread_id": thread_id, "path": shown(file.path), "base64": content}
 
     def _watch_for_stop(self) -> Callable[[], bool]:
-        """A stop may come from any process, so it is the store that is asked."""
+        """A stop may come from any process, so poll the store."""
         record = current_run.record
-        is_proposal = current_call.record.closed  # Its run has rightly ended.
+        # A proposal executes after its run has ended, which is no reason to stop.
+        is_proposal = current_call.record.closed
         due = time.monotonic() + _STOP_POLL_SECONDS
 
         def stopped() -> bool:

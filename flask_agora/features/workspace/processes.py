@@ -20,7 +20,7 @@ class Processes:
 
     def __init__(self, first: int) -> None:
         self._first = first
-        # Unlike the id, this descriptor can never come to mean another process.
+        # Unlike the pid, this descriptor can never be reused for another process.
         self._handle = os.open(f"/proc/{first}", os.O_RDONLY | os.O_DIRECTORY)
 
     def memory(self) -> int:

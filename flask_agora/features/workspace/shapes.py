@@ -1,4 +1,4 @@
-"""Apart from the plugin, so that the routes can name it without importing the sandbox."""
+"""Separate from the plugin, so that the routes need not import the sandbox."""
 
 from typing_extensions import TypedDict
 

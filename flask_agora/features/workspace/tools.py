@@ -237,7 +237,7 @@ def _argument(text: str) -> str:
 
 
 def _with_line_ends_of(text: str, piece: str) -> str:
-    """Read shows every line end as a line feed, so that is how the model writes them."""
+    """Convert to the file's line endings: the model sees and writes only line feeds."""
     for ending in ("\r\n", "\r"):
         if ending in text and "\n" not in text.replace(ending, ""):
             return piece.replace("\r\n", "\n").replace("\n", ending)

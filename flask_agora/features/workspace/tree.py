@@ -16,7 +16,7 @@ _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class FolderEntry:
     parts: tuple[str, ...]
     status: os.stat_result
     parent: int
@@ -53,12 +53,12 @@ def open_directory(name: str | Path, parent: int | None = None) -> int:
         return os.open(name, _DIRECTORY, dir_fd=parent)
 
 
-def walk(folder: Path) -> Iterator[Entry]:
+def walk(folder: Path) -> Iterator[FolderEntry]:
     """Everything in the folder down to ``MAX_DEPTH``, in order of name."""
     return _walk(folder, None, ())
 
 
-def _walk(name: str | Path, parent: int | None, parts: tuple[str, ...]) -> Iterator[Entry]:
+def _walk(name: str | Path, parent: int | None, parts: tuple[str, ...]) -> Iterator[FolderEntry]:
     try:
         directory = open_directory(name, parent)
     except OSError as error:
@@ -73,7 +73,7 @@ def _walk(name: str | Path, parent: int | None, parts: tuple[str, ...]) -> Itera
                 status = os.stat(child, dir_fd=directory, follow_symlinks=False)
             except FileNotFoundError:
                 continue
-            yield Entry((*parts, child), status, directory)
+            yield FolderEntry((*parts, child), status, directory)
             if stat.S_ISDIR(status.st_mode) and len(parts) + 1 < MAX_DEPTH:
                 yield from _walk(child, directory, (*parts, child))
     finally:

@@ -12,7 +12,7 @@ from flask_agora.governance.gate import Gate
 from flask_agora.messages import Json
 from flask_agora.runs.active import ActiveRuns
 from flask_agora.runs.jobs import Jobs
-from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.outcomes import CallOutcome
 from flask_agora.runs.transaction import Transaction, Transactions
 from flask_agora.runs.views import approval_view
 from flask_agora.store import rows
@@ -52,7 +52,7 @@ class Decisions:
         if approve:
             seen = self.revisions.current(seen)
         is_open = approve and seen.status == "pending" and seen.expires_at > time.time()
-        # First, since the revision that this actor saw may have been theirs to decide.
+        # Check the revision first: the actor may have been entitled to decide the one they saw.
         if is_open and revision != seen.revision:
             raise revisions.changed(seen)
         if not self.deciders.may_decide(actor, seen):
@@ -65,7 +65,7 @@ class Decisions:
         with self.jobs.eagerly(), self.transactions.begin(seen.thread_id) as tx:
             approval = _undecided(tx, id)
             if approval.status == "pending":
-                # The checks above were of another revision.
+                # The checks above applied to another revision.
                 if approval.revision != seen.revision:
                     raise revisions.changed(approval)
                 requests.show(approval, seen.details)
@@ -73,7 +73,7 @@ class Decisions:
                 approval.decided_at, approval.reason = tx.now, reason
                 if not approve:
                     given = f"The reason given: {reason}" if reason else ""
-                    settlement.settle(tx, approval, Outcome("rejected", given), by=actor)
+                    settlement.settle(tx, approval, CallOutcome("rejected", given), by=actor)
                 else:
                     _approve(tx, actor, approval, edit, remember=remember)
                 decision = Decision(
@@ -95,7 +95,7 @@ class Decisions:
         return approval_view(approval)
 
     def _redacted(self, approval: Approval, text: str) -> str:
-        """What a decider writes is stored and streamed, so it passes the filters on events."""
+        """Redact a decider's text like an event, since it is stored and streamed."""
         if not text:
             return text
         try:
@@ -104,7 +104,7 @@ class Decisions:
             return "(Withheld, since it could not be checked.)"
 
     def _refuse_if_paused(self, approval: Approval) -> None:
-        """So that it stays pending. The claim is what guarantees that it does not run."""
+        """Refuse early, so that the approval stays pending. The claim enforces the pause."""
         with self.store.read() as connection:
             found = pauses.stored(connection)
             run = rows.runs.get(connection, approval.run_id) if found else None
@@ -124,13 +124,13 @@ class Decisions:
             approval = rows.approvals.get(tx.connection, id)
             if approval is None or approval.status != "unknown":
                 raise Refusal(409, "not_unknown", "The outcome of this action is not unknown.")
-            outcome = Outcome("succeeded" if succeeded else "failed", text)
+            outcome = CallOutcome("succeeded" if succeeded else "failed", text)
             settlement.settle(tx, approval, outcome, by=actor)
         return approval_view(approval)
 
 
 def _undecided(tx: Transaction, id: str) -> Approval:
-    """It is pending or expired. Its expiry is to be committed, so that is not raised here."""
+    """Load a pending or expired approval. Expiry is not raised here, since it must commit."""
     approval = rows.approvals.get(tx.connection, id)
     if approval is None:
         raise not_found("approval")

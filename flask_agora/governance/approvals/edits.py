@@ -33,7 +33,7 @@ class Edits:
     deciders: Deciders
 
     def check(self, actor: Actor, approval: Approval, arguments: Json) -> Edit | None:
-        """``None`` if nothing has really changed."""
+        """Check the edited arguments. Return ``None`` if nothing has really changed."""
         if approval.approver == REQUESTER and not is_requester(actor, approval):
             raise Refusal(403, "forbidden", "Only the requester may change these arguments.")
         try:
@@ -68,7 +68,7 @@ class Edits:
         if (call.arguments, call.values) == (old.arguments, old.values):
             return None
         if requirement is None or not requirement.approver:
-            # It would need nobody, so the approval that it is getting is more than enough.
+            # The edited call needs no approver, so the current approval is more than enough.
             requirement = Requirement(approval.approver, approval.mode, 0)
             requirement.details = self.gate.shown_beside(call)
         has_drifted = amending.drifts(old.arguments, typed, call.arguments)
@@ -76,7 +76,7 @@ class Edits:
 
 
 def _shows_as_typed(old: ActiveCall, new: ActiveCall) -> bool:
-    """Not so under a validator that converts, such as from dollars to cents."""
+    """False if a validator converts the typed value, such as from dollars to cents."""
     again = replace(old)
     try:
         again.validate(again.amend(old.arguments, new.arguments))

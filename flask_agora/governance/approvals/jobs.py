@@ -35,7 +35,7 @@ class ApprovalJobs:
                     settlement.expire_if_due(tx, approval)
 
     def _announce_requested(self, id: str) -> None:
-        """A receiver that raises is not called again, since the others would repeat their mail."""
+        """Send the signal once. A retry after one receiver fails would repeat the others' mail."""
         if (approval := self._read(id)) and approval.status == "pending":
             self._send(signals.approval_requested, approval)
 
@@ -44,7 +44,7 @@ class ApprovalJobs:
         return None if approval is None or self._send(signals.approval_settled, approval) else AGAIN
 
     def _send(self, signal: NamedSignal, approval: Approval) -> bool:
-        """With the tenant, without which a receiver cannot find the people to tell."""
+        """Send the signal with the tenant, which a receiver needs to find whom to notify."""
         view = View(approval_view(approval), tenant=approval.tenant or None)
         return signals.notify(signal, self.app, approval=view)
 

@@ -1,4 +1,7 @@
-"""Holds a request against earlier ones, so that a model cannot flood an inbox or act twice."""
+"""Compares a request with earlier ones, so that a model cannot flood an inbox or act twice.
+
+Two approvals are *twins* if they ask for the same call.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -48,7 +51,7 @@ def review(tx: Transaction, call: ActiveCall, new: Approval, *, asks: bool) -> R
 
 
 def repeats_open_call(tx: Transaction, approval: Approval, call: ActiveCall) -> str | None:
-    """Asked again at the claim, since an earlier call of the same step may have ended unknown."""
+    """Checked again at the claim, since an earlier call of the same step may have ended unknown."""
     if approval.decided_by or call.tool.kind != "action":
         return None
     # A twin in another thread is claimed under that thread's lock, and might not be seen.
@@ -57,7 +60,7 @@ def repeats_open_call(tx: Transaction, approval: Approval, call: ActiveCall) -> 
 
 
 def _open_twin(tx: Transaction, call: ActiveCall, new: Approval) -> str | None:
-    """In any of the requester's threads: a new chat must not be a way to pay again."""
+    """Find an open twin in any of the requester's threads, so that a new chat cannot pay again."""
     if call.tool.kind != "action":
         return None
     column = rows.approvals.c
@@ -67,7 +70,7 @@ def _open_twin(tx: Transaction, call: ActiveCall, new: Approval) -> str | None:
 
 
 def _are_twins(one: Approval, other: Approval) -> bool:
-    """A default such as a new id differs each time, so what the model gave counts too."""
+    """Also compare the model's own arguments, since a default such as a new id always differs."""
     same_given = one.given is not None and one.given == other.given
     return same_given or bool(plain(one.arguments) == plain(other.arguments))
 

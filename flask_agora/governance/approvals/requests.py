@@ -10,7 +10,7 @@ from flask_agora.messages import Json
 from flask_agora.runs import lifecycle, results, waits
 from flask_agora.runs.active_call import ActiveCall
 from flask_agora.runs.outbox import Job
-from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.outcomes import CallOutcome
 from flask_agora.runs.state import Lineage, Progress
 from flask_agora.runs.transaction import Transaction
 from flask_agora.runs.views import approval_view
@@ -42,7 +42,7 @@ def request(tx: Transaction, call: ActiveCall, requirement: Requirement) -> None
     for older in earlier.replaced:
         older.details["replacedBy"] = approval.id
         approval.details.setdefault("replaces", []).append(older.id)
-        settlement.settle(tx, older, Outcome("superseded", "A newer request replaces it."))
+        settlement.settle(tx, older, CallOutcome("superseded", "A newer request replaces it."))
     if via is None:
         transitions.move(tx, approval, "pending")
         _await_decision(approval, call.record)
@@ -54,7 +54,7 @@ def request(tx: Transaction, call: ActiveCall, requirement: Requirement) -> None
 
 
 def approve(tx: Transaction, approval: Approval, by: Actor | None = None) -> None:
-    """Have it executed. A call that waits for it then waits for no person."""
+    """Schedule the approval's execution. Its waiting call no longer waits for a person."""
     transitions.move(tx, approval, "approved", by)
     call = rows.call_of(tx.connection, approval)
     if not call.closed:
@@ -83,7 +83,7 @@ def ask_again(
 
 
 def show(approval: Approval, shown: Json) -> None:
-    """Give its card this preview and these notes."""
+    """Set the preview and notes on the approval's card."""
     kept = {key: value for key, value in approval.details.items() if key not in trail.SHOWN}
     approval.details = kept | {key: shown[key] for key in trail.SHOWN if key in shown}
 

@@ -1,4 +1,4 @@
-"""Keeps a pending approval's card true: when its preview changes, it gets a new revision."""
+"""Keeps a pending approval's card current: a changed preview makes a new revision."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from flask import Flask, has_request_context, request
 from flask_agora.governance.approvals import requests
 from flask_agora.governance.gate import Gate
 from flask_agora.host.declarations import Declarations
-from flask_agora.host.writes import release_connection
+from flask_agora.host.writes import return_connection
 from flask_agora.runs.active import ActiveRuns
 from flask_agora.runs.transaction import Transactions
 from flask_agora.runs.views import approval_view
@@ -36,12 +36,12 @@ class Revisions:
         if not (tool.preview or tool.notes or "preview" in seen.details):
             return seen
         if has_request_context() and request.blueprint == "agora":
-            # The preview takes a connection too, and two for each request could empty the pool.
-            release_connection(self.app)
+            # The preview needs a connection too, and two per request could exhaust the pool.
+            return_connection(self.app)
         try:
             shown = self.gate.shown_now(*self.runs.of_call(seen.call_row_id), tool, seen)
         except AgoraError as error:
-            # It cannot run on this card either, unless the preview is the same again by then.
+            # Safe to ignore: execution checks the preview again.
             log.info("The preview of approval %s could not be worked out: %s", seen.id, error)
             return seen
         if shown.get("preview") == seen.details.get("preview"):

@@ -5,7 +5,7 @@ import json
 from flask_agora.governance.approvals import transitions
 from flask_agora.messages import Json
 from flask_agora.runs import lifecycle, results
-from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.outcomes import CallOutcome
 from flask_agora.runs.state import CallProgress, metadata_of
 from flask_agora.runs.transaction import Transaction
 from flask_agora.store import rows
@@ -25,12 +25,12 @@ _WHAT_HAPPENED = {
 def settle(
     tx: Transaction,
     approval: Approval,
-    outcome: Outcome,
+    outcome: CallOutcome,
     metadata: Json | None = None,
     *,
     by: Actor | None = None,
 ) -> None:
-    """Give it its last status, and tell the model: in the waiting call, or else in a note."""
+    """Give an approval its last status, and tell the model in the waiting call or in a note."""
     call = rows.call_of(tx.connection, approval)
     was_open = not call.closed
     if approval.status == "unknown":
@@ -53,15 +53,15 @@ def settle(
 
 def expire_if_due(tx: Transaction, approval: Approval) -> None:
     if approval.status == "pending" and approval.expires_at <= tx.now:
-        settle(tx, approval, Outcome("expired", ""))
+        settle(tx, approval, CallOutcome("expired", ""))
 
 
 def refuse(tx: Transaction, approval: Approval, why: str) -> None:
     status = "unknown" if approval.may_have_run else "failed"
-    settle(tx, approval, Outcome(status, f"Not run. {why.removeprefix('Not run. ')}"))
+    settle(tx, approval, CallOutcome(status, f"Not run. {why.removeprefix('Not run. ')}"))
 
 
-def _report(approval: Approval, outcome: Outcome) -> str:
+def _report(approval: Approval, outcome: CallOutcome) -> str:
     sentences = [_WHAT_HAPPENED.get(outcome.status), outcome.text, edit_notice(approval)]
     return " ".join(filter(None, sentences))
 

@@ -15,7 +15,7 @@ SHOWN = ("preview", "notes")
 def add(
     tx: Transaction, approval: Approval, event: str, actor: Actor | None = None, **content: object
 ) -> None:
-    """Add to its trail in the audit log. What an auditor needs after an erasure is in the facts."""
+    """Add an audit entry for the approval. Its facts hold what must survive an erasure."""
     facts: Json = {"approver": approval.approver, "revision": approval.revision}
     if event in ("approval.requested", "approval.changed", "approval.approved"):
         content["arguments"] = approval.arguments

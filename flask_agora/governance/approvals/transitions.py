@@ -54,7 +54,7 @@ class Conflict(Exception):
 
 
 def move(tx: Transaction, approval: Approval, status: str, by: Actor | None = None) -> None:
-    """Store it with this status, log that, tell its thread, and schedule what follows."""
+    """Store an approval's new status, audit it, tell its thread, and schedule what follows."""
     was, approval.status = approval.status, status
     event = "action.settled" if was == "unknown" and by else MOVES[was, status]
     approval.lease_until = tx.lease_end if status == "executing" else None

@@ -4,40 +4,45 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from flask_agora.governance.permissions.rules import Rule
+from flask_agora.governance.permissions.rules import PermissionRule
 from flask_agora.governance.permissions.targets import Target, target_of
-from flask_agora.host.tools import Subject
+from flask_agora.host.tools import MatchedArgument
 
-__all__ = ["MODES", "Permissions", "Rule", "Ruling"]
+__all__ = ["MODES", "PermissionRule", "Permissions", "Ruling"]
 
 MODES = ("default", "strict", "acceptEdits", "dontAsk", "bypassPermissions")
 
 
 class Ruling(NamedTuple):
     effect: Literal["deny", "ask", "allow", "none"]
-    """``allow`` stands in for the requester's confirmation. ``none`` leaves the call as it is."""
+    """``allow`` replaces the requester's confirmation. ``none`` leaves the call as it is."""
     why: str = ""
-    """For ``allow``, what the approval is decided via."""
+    """For ``allow``, the value to record as the approval's ``via``."""
 
 
 @dataclass(frozen=True, slots=True)
 class Permissions:
     mode: str = "default"
-    allow: tuple[Rule, ...] = ()
-    ask: tuple[Rule, ...] = ()
-    deny: tuple[Rule, ...] = ()
+    allow: tuple[PermissionRule, ...] = ()
+    ask: tuple[PermissionRule, ...] = ()
+    deny: tuple[PermissionRule, ...] = ()
 
-    def __iter__(self) -> Iterator[Rule]:
+    def __iter__(self) -> Iterator[PermissionRule]:
         return iter(self.allow + self.ask + self.deny)
 
-    def hides(self, tool: str, subject: Subject | None) -> bool:
+    def hides(self, tool: str, subject: MatchedArgument | None) -> bool:
         """Whether every call of this tool would be denied, so that it is not worth offering."""
         if any(rule.pattern is None for rule in _naming(self.deny, tool, subject)):
             return True
         return self.mode == "strict" and not _naming(self.allow + self.ask, tool, subject)
 
     def judge(
-        self, tool: str, subject: Subject | None, arguments: Mapping[str, Any], *, acts: bool
+        self,
+        tool: str,
+        subject: MatchedArgument | None,
+        arguments: Mapping[str, Any],
+        *,
+        acts: bool,
     ) -> Ruling:
         allow, ask, deny = (_naming(r, tool, subject) for r in (self.allow, self.ask, self.deny))
         has_patterns = any(rule.pattern for rule in allow + ask + deny)
@@ -56,7 +61,9 @@ class Permissions:
             return Ruling("allow", "rule")
         return Ruling("none")
 
-    def _forbidden(self, target: Target, deny: list[Rule], permitting: list[Rule]) -> Ruling | None:
+    def _forbidden(
+        self, target: Target, deny: list[PermissionRule], permitting: list[PermissionRule]
+    ) -> Ruling | None:
         doubt = None
         for rule in deny:
             touched = rule.pattern is None or target.touches(rule.pattern)
@@ -71,10 +78,12 @@ class Permissions:
         return None
 
 
-def _naming(rules: tuple[Rule, ...], tool: str, subject: Subject | None) -> list[Rule]:
+def _naming(
+    rules: tuple[PermissionRule, ...], tool: str, subject: MatchedArgument | None
+) -> list[PermissionRule]:
     return [rule for rule in rules if rule.applies_to(tool, subject)]
 
 
-def _covered(target: Target, rules: list[Rule]) -> bool:
+def _covered(target: Target, rules: list[PermissionRule]) -> bool:
     patterns = [rule.pattern for rule in rules if rule.pattern]
     return len(patterns) < len(rules) or target.within(patterns)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flask_agora.governance.permissions import MODES, Permissions, Rule
+from flask_agora.governance.permissions import MODES, PermissionRule, Permissions
 
 if TYPE_CHECKING:
     import yaml
@@ -45,10 +45,10 @@ def _build(entries: Iterator[tuple[object, _Item]]) -> Permissions:
     return Permissions(**found)
 
 
-def _rule(item: _Item) -> Rule:
+def _rule(item: _Item) -> PermissionRule:
     if not isinstance(item.value, str):
         raise ValueError(f"{item.place}: a rule is one line of text; quote one that holds ': '")
-    return Rule.parse(item.value, item.place)
+    return PermissionRule.parse(item.value, item.place)
 
 
 def _from_mapping(source: Mapping[Any, Any]) -> Iterator[tuple[object, _Item]]:
@@ -59,7 +59,7 @@ def _from_mapping(source: Mapping[Any, Any]) -> Iterator[tuple[object, _Item]]:
 
 
 def _from_file(path: Path) -> Iterator[tuple[object, _Item]]:
-    """Nodes, not values: they know their lines, and a repeated key does not hide the first."""
+    """Parse to YAML nodes, which keep line numbers and duplicate keys."""
     import yaml
 
     def place(node: yaml.Node) -> str:

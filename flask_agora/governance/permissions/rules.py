@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import accumulate
 
-from flask_agora.host.tools import Subject
+from flask_agora.host.tools import MatchedArgument
 from flask_agora.values.errors import ConfigurationError
 
 _RULE = re.compile(r"([A-Za-z0-9_*-]+)(?:\((.*)\))?")
@@ -21,14 +21,14 @@ _MISTAKES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class PermissionRule:
     tool: str
     pattern: str | None
     place: str
     """Where it was written, for error messages."""
 
     @classmethod
-    def parse(cls, text: str, place: str) -> "Rule":
+    def parse(cls, text: str, place: str) -> "PermissionRule":
         """Raises `ValueError`, which names the place."""
         found = _RULE.fullmatch(text.strip())
         pattern = found[2].strip() if found and found[2] is not None else None
@@ -37,7 +37,7 @@ class Rule:
             raise ValueError(f"{place}: {text!r} is not a rule: {problem}")
         return cls(found[1], pattern, place)
 
-    def applies_to(self, tool: str, subject: Subject | None) -> bool:
+    def applies_to(self, tool: str, subject: MatchedArgument | None) -> bool:
         if self.pattern is None:
             return fnmatchcase(tool, self.tool)
         if self.tool != tool:

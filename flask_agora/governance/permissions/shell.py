@@ -60,11 +60,11 @@ _BLANKS = re.compile(rb"(?:[ \t]|\\\n)*")
 class Script:
     commands: list[Words] = field(default_factory=list)
     passed_on: list[Words] = field(default_factory=list)
-    """What a program such as ``sudo`` or ``sh -c`` may run in its turn. It is a guess."""
+    """A guess at the commands that a wrapper such as ``sudo`` or ``sh -c`` will run."""
     unclear: bool = False
     """There may be commands that were not found."""
     does_more: bool = False
-    """It also sets variables, redirects to files or has control flow."""
+    """The line also sets variables, redirects to files or has control flow."""
 
 
 @cache

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from flask_agora.governance.permissions import shell
 from flask_agora.governance.permissions.shell import Words
-from flask_agora.host.tools import Subject
+from flask_agora.host.tools import MatchedArgument
 
 _MAX_PATH = 4096
 
 
 class Target:
-    """This base is an argument that cannot be read: it may touch anything."""
+    """The base class stands for an unreadable argument, which may touch anything."""
 
     def touches(self, pattern: str) -> bool | None:
         """For deny and ask: whether any part of it matches, or ``None`` if that cannot be told."""
@@ -29,19 +29,19 @@ class Target:
         return False
 
 
-def target_of(subject: Subject, arguments: Mapping[str, Any]) -> Target:
+def target_of(subject: MatchedArgument, arguments: Mapping[str, Any]) -> Target:
     value = arguments.get(subject.argument)
     if not isinstance(value, str):
         return Target()
     if subject.kind == "command":
         return _CommandLine(shell.parse(value))
     if subject.kind == "text":
-        return _Text(value)
+        return _PlainText(value)
     return _Path(value, subject) if len(value) <= _MAX_PATH else Target()
 
 
 @dataclass(frozen=True, slots=True)
-class _Text(Target):
+class _PlainText(Target):
     text: str
 
     def touches(self, pattern: str) -> bool:
@@ -54,7 +54,7 @@ class _Text(Target):
 @dataclass(frozen=True, slots=True)
 class _Path(Target):
     path: str
-    subject: Subject
+    subject: MatchedArgument
 
     def touches(self, pattern: str) -> bool | None:
         # Some file systems ignore case, and how an accent is encoded.
@@ -121,7 +121,7 @@ class _CommandPattern(NamedTuple):
         return all(word is not None and fnmatchcase(word, wanted) for word, wanted in pairs)
 
     def resembles(self, words: Words) -> bool | None:
-        """Looser, for deny and ask: ``/bin/rm`` is ``rm``, and ``git -C x push`` may be a push."""
+        """Match loosely, for deny and ask: ``/bin/rm`` is ``rm``, ``git -C x push`` a push."""
         if not self.words or words[0] is None:
             return not self.words or None
         # A pattern such as scripts/* names a folder. Any other names a program, wherever it is.

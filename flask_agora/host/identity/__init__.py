@@ -39,7 +39,7 @@ class Identities:
         self._loaders = Loaders(app, declarations)
 
     def of_request(self) -> tuple[Actor, Identity] | None:
-        """``None`` if nobody is signed in. A user whom the loader disowns is refused."""
+        """The request's actor, or ``None`` if nobody is signed in. Refuses a user with no actor."""
         loaded = self._loaders.of_request()
         return (self._owning(loaded), loaded.identity) if loaded else None
 
@@ -95,7 +95,7 @@ class Identities:
         if is_stale and (login := self._login_today(tenant, owner, key)):
             identity, user = [login, *identity[1:]], load_user(self._app, login)
         if user is None and stored.user is not None:
-            return None  # Flask-Login knew them when they asked.
+            return None  # Flask-Login knew the user when the run began, and no longer does.
         loaded = self._loaders.load(identity, user)
         actor = self._owning(loaded) if loaded else None
         if actor is None or actor.scope != {"tenant": tenant, "owner": owner}:
@@ -118,7 +118,7 @@ class Identities:
         return self._owning(loaded) if loaded else None
 
     def _owning(self, loaded: Loaded) -> Actor:
-        """An id that the actor loader chose is the owner. One that is a login may change."""
+        """Set the owner. An id from the actor loader is used as it is, but a login may change."""
         actor = loaded.actor
         if login_of(loaded.user) != actor.id:
             return actor
@@ -129,6 +129,6 @@ class Identities:
         if login := self.owners.login_today(tenant, owner):
             return login
         if "identity_loader" in self._callback:
-            return None  # Its ids need not be logins.
+            return None  # An identity loader's ids need not be logins.
         user = find_user(self._app, key.id, key.model) if key else find_user(self._app, owner)
         return login_of(user)

@@ -20,7 +20,7 @@ class Loaded(NamedTuple):
     actor: Actor
     identity: Identity
     user: Any
-    """Flask-Login's, if it knows them."""
+    """Flask-Login's user object, if there is one."""
 
 
 class Loaders:

@@ -16,7 +16,7 @@ class Owners:
         self._app, self._logins = app, logins
 
     def of_user(self, tenant: str, user: Any, *, record: bool = True) -> str | None:
-        """``None`` if their login is their primary key, or they have none."""
+        """The user's owner id; ``None`` if their login is their primary key, or they have none."""
         key, login = key_of(user), login_of(user)
         if key is None or login is None or key.id == login:
             return None
@@ -46,11 +46,11 @@ class Owners:
         return list(dict.fromkeys([*owners, id]))
 
     def _is_anothers(self, user: Any, login: str) -> bool:
-        """Whether it signs in somebody else with this key, as with a database for each customer."""
+        """Whether the login belongs to another user with this key, as with per-tenant databases."""
         other = load_user(self._app, login)
         return bool(other) and key_of(other) == key_of(user) and login_of(other) != login_of(user)
 
 
 def _is_short_number(login: str) -> bool:
-    """Where logins look like primary keys, an id that matches no login must not mean another."""
+    """Whether a login looks like a primary key, and so could be mistaken for another user's."""
     return login.isdigit() and len(login) < 10

@@ -1,4 +1,4 @@
-"""Lets us call the host's loaders in the host's own session, and leave that as it was."""
+"""Calls the host's loaders in the host's own session, without changing the session's state."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,7 +21,7 @@ def protected_session(app: Flask) -> Iterator[None]:
     session, savepoints = scoped(), []
 
     def protect(_session: Any, _transaction: Any, connection: sa.Connection) -> None:
-        # The others go on after a failed query. The session's own savepoint would flush.
+        # Other databases survive a failed query. The session's own savepoint would flush.
         if connection.dialect.name == "postgresql":
             savepoints.append(connection.begin_nested())
 
@@ -37,7 +37,7 @@ def protected_session(app: Flask) -> Iterator[None]:
     finally:
         sa.event.remove(session, "after_begin", protect)
         for savepoint in reversed(savepoints):
-            # A loader that commits has ended it. If the database has gone, the host will hear.
+            # A loader that commits has ended the savepoint. An outage is left for the host to find.
             if savepoint.is_active:
                 with suppress(sa.exc.DBAPIError):
                     savepoint.rollback() if failed else savepoint.commit()

@@ -11,7 +11,7 @@ from werkzeug.exceptions import NotFound
 from flask_agora.host.identity.savepoints import protected_session
 from flask_agora.store.logins import UserKey
 
-# How loaders say that an id is none of theirs: `int(id)`, `USERS[id]`, `get_or_404(id)`, `.one()`.
+# How loaders report an unknown id: `int(id)`, `USERS[id]`, `get_or_404(id)`, `.one()`.
 _UNKNOWN_ID = (ValueError, LookupError, NotFound, NoResultFound, DataError)
 
 
@@ -81,6 +81,6 @@ def _table_of(mapper: Any) -> str:
 
 
 def _flag(user: Any, name: str, *, default: bool) -> bool:
-    """Classes that were written for Flask-Login before 0.3 have methods for these."""
+    """Read a flag such as ``is_active``, which was a method before Flask-Login 0.3."""
     value = getattr(user, name, default)
     return bool(value() if callable(value) else value)

@@ -10,7 +10,7 @@ from flask_agora.host.settings.base import Count, Section, Share, Switch
 
 Tokens = Annotated[int, Field(strict=True, ge=0, le=10**18)]
 Usd = Annotated[Decimal, Field(ge=0, le=9_000_000)]
-"""The most that 64 bits hold in picodollars."""
+"""The upper bound is the most that 64 bits hold in picodollars."""
 Rate = Annotated[Decimal, Field(ge=0)]
 
 

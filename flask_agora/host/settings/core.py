@@ -59,5 +59,5 @@ class CoreSettings(Section):
     limits: Limits = Limits()
 
     def is_eager(self, app: Flask) -> bool:
-        """Asked each time, since tests often set ``TESTING`` after ``init_app``."""
+        """Not cached, since tests often set ``TESTING`` after ``init_app``."""
         return app.testing if self.eager is None else self.eager

@@ -13,13 +13,13 @@ from flask_agora.loop.actions import receipts
 from flask_agora.loop.actions.receipts import Bind
 from flask_agora.loop.invoke import Invocation, action_success
 from flask_agora.runs.active_call import ActiveCall
-from flask_agora.runs.outcomes import Outcome, bounded
+from flask_agora.runs.outcomes import CallOutcome, bounded
 from flask_agora.store.database import is_outage
 from flask_agora.values.errors import ToolError
 from flask_agora.values.records import Approval
 
 INTERRUPTED = "interrupted"
-"""In place of a status: only the receipt can tell whether the attempt committed."""
+"""A marker in place of a status: only the receipt can tell whether the attempt committed."""
 
 _SAVEPOINT_WORDS = ("savepoint", "release", "rollback")
 
@@ -34,7 +34,7 @@ class AtomicInvocation(Invocation):
         self._approval, self._may_commit = approval, may_commit
         self._committing = False
 
-    def perform(self) -> tuple[Any, Outcome]:
+    def perform(self) -> tuple[Any, CallOutcome]:
         with SessionTransaction(self.app.extensions["sqlalchemy"], self.call.name) as transaction:
             with transaction.joined() as session:
                 value = self.call_function()
@@ -154,7 +154,7 @@ class SessionTransaction(Guard, ExitStack):
     def _begin_at_first_write(
         self, connection: sa.Connection, cursor: Any, statement: str, changes: Changes
     ) -> str:
-        """Hold SQLite's savepoints back until then, so that reading locks nothing."""
+        """Defer SQLite's savepoints until the first write, so that reading locks nothing."""
         in_transaction = cursor.connection.in_transaction
         if not in_transaction and changes is not Changes.CERTAIN:
             if writes.first_word(statement) not in _SAVEPOINT_WORDS:

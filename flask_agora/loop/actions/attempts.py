@@ -21,7 +21,7 @@ from flask_agora.messages import Json
 from flask_agora.runs.active import ActiveRuns
 from flask_agora.runs.active_call import ActiveCall
 from flask_agora.runs.leases import Leases
-from flask_agora.runs.outcomes import Outcome
+from flask_agora.runs.outcomes import CallOutcome
 from flask_agora.runs.transaction import Transaction, Transactions
 from flask_agora.store import rows
 from flask_agora.store.database import UNAVAILABLE, Store
@@ -31,7 +31,7 @@ from flask_agora.values.state import CallState
 log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 3
-"""Of a call that is safe to repeat."""
+"""The limit for a call that is safe to repeat."""
 MAX_ATOMIC_ATTEMPTS = 6
 _RECORD_SECONDS = 600
 _LATE_CHARS = 2000
@@ -39,13 +39,13 @@ _LATE_CHARS = 2000
 
 class Repeats(CallState):
     repeatable: bool = False
-    """As its tool was when it was claimed."""
+    """Whether the tool was safe to repeat when the approval was claimed."""
     revoked: int = 0
     """The last attempt at an atomic action that may no longer commit."""
 
 
 class _Race:
-    """Between an action and its timeout. The side that asks first wins, however often it asks."""
+    """The race between an action and its timeout. The first side to ask wins, for good."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -69,7 +69,7 @@ class ActionAttempts:
     gate: Gate
 
     def run(self, approval: Approval, call: ActiveCall) -> None:
-        race, in_time = _Race(), Future[Outcome]()
+        race, in_time = _Race(), Future[CallOutcome]()
         invocation = self._invocation(approval, call, race)
 
         def work() -> None:
@@ -88,8 +88,8 @@ class ActionAttempts:
                 self._finish(approval, in_time.result(), call)
                 return
         if approval.atomic:
-            # Having lost the race, it can no longer commit.
-            self._record(approval, Outcome("failed", "It timed out, and changed nothing."))
+            # The action lost the race, so it can no longer commit.
+            self._record(approval, CallOutcome("failed", "It timed out, and changed nothing."))
             return
         with self.transactions.begin(approval.thread_id) as tx:
             if current := _same_attempt(tx, approval):
@@ -118,7 +118,7 @@ class ActionAttempts:
             return ActionInvocation(call, self.gate, ran_before=approval.attempts > 1)
         return Invocation(call, self.gate)
 
-    def _finish(self, approval: Approval, outcome: Outcome, call: ActiveCall) -> None:
+    def _finish(self, approval: Approval, outcome: CallOutcome, call: ActiveCall) -> None:
         if outcome.status == INTERRUPTED:
             self._recover(approval, outcome.text)
             return
@@ -126,8 +126,10 @@ class ActionAttempts:
         if approval.atomic:
             self._clear_receipts()
 
-    def _record(self, claimed: Approval, outcome: Outcome, metadata: Json | None = None) -> None:
-        """This result may not be had again, so a database that is down is waited for."""
+    def _record(
+        self, claimed: Approval, outcome: CallOutcome, metadata: Json | None = None
+    ) -> None:
+        """Store the outcome. It cannot be obtained again, so wait out a database outage."""
         deadline = time.monotonic() + _RECORD_SECONDS
         while True:
             try:
@@ -145,7 +147,10 @@ class ActionAttempts:
                 time.sleep(0.25)
 
     def recover_if_lapsed(self, seen: Approval) -> bool:
-        """For the sweeper. Returns whether its executor was taken for dead."""
+        """Recover an action whose lease has lapsed.
+
+        Return whether its executor was presumed dead.
+        """
         with self.transactions.begin(seen.thread_id) as tx:
             approval = rows.approvals.get(tx.connection, seen.id, lock=True)
             if approval is None or approval.lease_until is None or approval.lease_until > tx.now:
@@ -156,7 +161,7 @@ class ActionAttempts:
         return True
 
     def _lapse(self, tx: Transaction, approval: Approval, why: str) -> None:
-        """Its executor timed out or died. Only a call that is safe to repeat is tried again."""
+        """Handle an executor that timed out or died. Retry only a call that is safe to repeat."""
         call = rows.call_of(tx.connection, approval)
         if approval.atomic:
             Repeats(call).revoked = approval.attempts
@@ -167,7 +172,7 @@ class ActionAttempts:
         elif Repeats(call).repeatable and approval.attempts < MAX_ATTEMPTS:
             requests.approve(tx, approval)
         else:
-            settlement.settle(tx, approval, Outcome("unknown", why))
+            settlement.settle(tx, approval, CallOutcome("unknown", why))
 
     def _recover_lapsed(self, approval: Approval, why: str) -> None:
         # The lease keeps other processes from queueing behind a frozen executor's lock.
@@ -192,20 +197,21 @@ class ActionAttempts:
                 requests.approve(tx, approval)
             else:
                 text = f"{why} It changed nothing, in {approval.attempts} attempts."
-                settlement.settle(tx, approval, Outcome("failed", text))
+                settlement.settle(tx, approval, CallOutcome("failed", text))
 
-    def _outcome_in(self, approval: Approval, receipt: Json) -> tuple[Outcome, Json]:
+    def _outcome_in(self, approval: Approval, receipt: Json) -> tuple[CallOutcome, Json]:
         """The receipt holds the result as it was before ``after_tool``."""
         tool = self.declarations.tools.get(approval.tool)
         if not (receipt and tool):
-            return Outcome("succeeded", "Done."), {}
-        outcome = Outcome("succeeded", receipt["text"])
+            return CallOutcome("succeeded", "Done."), {}
+        outcome = CallOutcome("succeeded", receipt["text"])
         if receipt["is_json"]:
-            with suppress(ValueError):  # It was too long to keep whole.
+            with suppress(ValueError):  # A long result was truncated, and is no longer valid JSON.
                 outcome.value = from_json(outcome.text)
         run, record = self.runs.of_call(approval.call_row_id)
         call = ActiveCall(run, record, tool, approval.arguments)
-        with suppress(Exception):  # Only hooks read the values, and one that fails withholds.
+        # Only hooks read the values, and a failing hook withholds the result.
+        with suppress(Exception):
             self.gate.restore(call, approval)
         call.metadata.update(receipt["metadata"])
         return self.gate.review_result(call, outcome), call.metadata
@@ -222,8 +228,10 @@ def _same_attempt(tx: Transaction, claimed: Approval) -> Approval | None:
     return approval if is_same else None
 
 
-def _still_counts(tx: Transaction, approval: Approval, claimed: Approval, outcome: Outcome) -> bool:
-    """A late result never overrules an operator. Only success speaks for other attempts too."""
+def _still_counts(
+    tx: Transaction, approval: Approval, claimed: Approval, outcome: CallOutcome
+) -> bool:
+    """Whether to record a result. It never overrules an operator; a stale one must be a success."""
     if approval.status not in ("executing", "approved", "unknown"):
         return False
     if outcome.status == "succeeded":
@@ -232,7 +240,7 @@ def _still_counts(tx: Transaction, approval: Approval, claimed: Approval, outcom
         return False
     if claimed.atomic:
         return approval.status == "executing" and not _is_revoked(tx, approval)
-    # One that is to be tried again may yet succeed.
+    # An approval that is about to be retried may still succeed.
     return (approval.status, outcome.status) != ("approved", "unknown")
 
 

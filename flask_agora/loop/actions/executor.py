@@ -1,4 +1,4 @@
-"""Executes an approved call, once: checks it again, claims it, and has it run."""
+"""Executes an approved call once: checks it again, claims it, and starts an attempt."""
 
 import logging
 import time
@@ -43,7 +43,7 @@ _DECIDED_OF_RUN = (
 class _Checked(NamedTuple):
     call: ActiveCall
     shown: Json
-    """Its preview and notes now, if a person decided it."""
+    """The current preview and notes, if a person decided the approval."""
     ttl: float
 
 
@@ -63,7 +63,7 @@ class Executor:
         self.jobs.handle(transitions.EXECUTE, self.execute)
 
     def execute(self, approval_id: str) -> bool | None:
-        """The job. Harmless to run twice, from anywhere: only one claim succeeds."""
+        """The ``approval.execute`` job. Safe to run twice: only one claim succeeds."""
         while True:
             with self.store.read() as connection:
                 seen = rows.approvals.get(connection, approval_id)
@@ -76,7 +76,7 @@ class Executor:
             time.sleep(pause)
 
     def _try_to_claim(self, seen: Approval) -> float | None:
-        """Claim and run it. Return the seconds after which to try again, if that must wait."""
+        """Claim and run the approval. If it must wait, return the seconds until the next try."""
         if (claims := rivals.claims_so_far(self.store, self.declarations, seen)) is None:
             return _RIVAL_SECONDS
         verdict = self._check_again(seen)
@@ -126,7 +126,7 @@ class Executor:
         return _Checked(call, shown, needs.ttl if needs else self.settings.approval_ttl)
 
     def _start_next(self, done: Approval) -> None:
-        """Those that waited for this one need not wait for the sweeper as well."""
+        """Start the approvals that were queued behind this one, without waiting for a sweep."""
         with self.store.read() as connection:
             waiting_in_step = _waiting_of_step(connection, done)
             if waiting_in_step and (run := rows.runs.get(connection, done.run_id)):
@@ -135,7 +135,7 @@ class Executor:
             if cap is None or done.mode != "independent":
                 return
             waiting = sa.select(_a.id).where(_a.status == "approved", _a.mode == "independent")
-            # Those that a pause holds may be first in line, so then all are tried.
+            # Paused approvals may be first in line, so try them all if there is any pause.
             most = None if pauses.stored(connection) else cap
             ids = list(connection.scalars(waiting.order_by(_a.decided_at).limit(most)))
         for id in ids:
@@ -143,7 +143,7 @@ class Executor:
 
 
 def _waiting_of_step(connection: sa.Connection, approval: Approval) -> list[Approval]:
-    """The approvals that its run waits to have executed, in the order of their calls."""
+    """The approvals whose execution the run is waiting for, in the order of their calls."""
     return rows.approvals.fetch(connection, _DECIDED_OF_RUN, {"run": approval.run_id})
 
 
@@ -161,7 +161,7 @@ def _version(approval: Approval) -> tuple[str, int, int]:
 
 
 def _asked_again(tx: Transaction, approval: Approval, checked: _Checked) -> bool:
-    """If the facts are no longer those that its decider saw, it goes back to be decided."""
+    """Send the approval back to be decided if its preview differs from what was approved."""
     if not approval.decided_by or checked.shown.get("preview") == approval.details.get("preview"):
         return False
     if approval.may_have_run:
@@ -176,7 +176,7 @@ def _asked_again(tx: Transaction, approval: Approval, checked: _Checked) -> bool
 
 
 def _held_back(tx: Transaction, approval: Approval, call: ActiveCall) -> bool:
-    """A proposal that is held stays approved, and the sweeper sends it again."""
+    """Whether the approval cannot start now. A delayed proposal stays approved for the sweeper."""
     pause = pauses.stopping_run(pauses.stored(tx.connection), call.run.record, approval.tool)
     if pause and (not call.record.closed or approval.expires_at <= tx.now):
         settlement.refuse(tx, approval, pause.message)
@@ -190,14 +190,14 @@ def _held_back(tx: Transaction, approval: Approval, call: ActiveCall) -> bool:
 
 
 def _count_executing(tx: Transaction) -> int:
-    """Under a lock that lasts until the commit, so that two claims cannot both see room."""
+    """Count under a lock held until the commit, so that two claims cannot both see room."""
     counters.lock(tx.connection, "executing")
     executing = _a.lease_until.is_not(None), _a.mode == "independent"
     return tx.connection.scalar(sa.select(sa.func.count()).where(*executing)) or 0
 
 
 def _claim(tx: Transaction, approval: Approval, call: ActiveCall) -> None:
-    # The receipts tell all only if every attempt has been atomic.
+    # Receipts are conclusive only if every attempt was atomic.
     if call.tool.atomic and not approval.may_have_run:
         approval.details["atomic"] = True
     else:

@@ -52,7 +52,7 @@ def create_table(bind: Bind) -> None:
         with _transaction(bind) as connection:
             receipts.create(connection)
     except DBAPIError:
-        if not _has_table(bind):  # Else another process was faster.
+        if not _has_table(bind):  # If the table exists, another process created it first.
             raise
 
 
@@ -62,7 +62,7 @@ def write(connection: sa.Connection, approval: Approval, result: Json) -> None:
 
 
 def close(app: Flask, approval: Approval) -> Json | None:
-    """The result of its latest attempt, or ``None`` if that has not committed and now never can."""
+    """The latest attempt's result, or ``None`` if it did not commit and now never can."""
     for bind in filter(_has_table, binds_of(app).values()):
         try:
             with _transaction(bind) as connection, _without_waiting(connection):
@@ -76,7 +76,7 @@ def close(app: Flask, approval: Approval) -> Json | None:
 
 
 def clear_results(app: Flask, store: Store) -> None:
-    """Clear those that the store now holds, so that erasure need not look here."""
+    """Clear the results that the store now holds, so that erasure can skip the receipts."""
     for bind in filter(_has_table, binds_of(app).values()):
         with _transaction(bind) as connection:
             held = set(connection.scalars(sa.select(_r.approval_id).where(_r.result_at > 0)))

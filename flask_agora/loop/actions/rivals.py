@@ -18,7 +18,7 @@ from flask_agora.store.tables.core import counters
 from flask_agora.values.records import Approval
 
 Claims = dict[str, int]
-"""How many claims some counters have seen."""
+"""The number of claims so far, by counter name."""
 
 
 def _is_checked(declarations: Declarations, approval: Approval) -> bool:
@@ -35,7 +35,7 @@ def _keys(approval: Approval) -> set[str]:
 
 
 def claims_so_far(store: Store, declarations: Declarations, approval: Approval) -> Claims | None:
-    """``None`` while a rival executes."""
+    """Read the claim counters. Return ``None`` while a rival is executing."""
     if not _is_checked(declarations, approval):
         return {}
     keys, column = _keys(approval), rows.approvals.c
@@ -53,7 +53,7 @@ def claims_so_far(store: Store, declarations: Declarations, approval: Approval) 
 
 
 def claim(tx: Transaction, seen: Claims) -> bool:
-    """Return false if a rival may have been claimed since those were counted."""
+    """Count a claim. Return false if a rival may have been claimed since ``seen`` was read."""
     for name, value in seen.items():
         if not value:
             tx.connection.execute(

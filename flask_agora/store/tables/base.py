@@ -84,7 +84,7 @@ def required(name: str, kind: Any) -> sa.Column[Any]:
 
 
 def scope_columns() -> list[sa.Column[Any]]:
-    """No tenant is ``""``, never NULL, so that plain equality is always the whole check."""
+    """The tenant and owner columns. No tenant is ``""``, not NULL, so equality always works."""
     return [required("tenant", Name), required("owner", Name)]
 
 
@@ -102,6 +102,6 @@ def uncounted_column() -> sa.Column[bool]:
 
 
 def sparse_index(name: str, column: str, *, unique: bool = False) -> sa.Index:
-    """An index of the few rows in which a column is set, which costs the others nothing."""
+    """A partial index of the few rows in which a column is set."""
     where = sa.text(f"{column} IS NOT NULL")
     return sa.Index(name, column, unique=unique, sqlite_where=where, postgresql_where=where)

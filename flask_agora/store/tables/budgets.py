@@ -64,7 +64,7 @@ holds = table(
     required("hold", JsonText),
     required("expires_at", Timestamp),
 )
-"""Reservations of calls made outside a turn. A turn's own is a column of its run."""
+"""Holds for model calls made outside a turn. A turn's hold is a column of its run."""
 
 prices = table(
     "prices",

@@ -117,7 +117,7 @@ calls = table(
     Index("agora_calls_run", "run_id", "step"),
 )
 
-# Work that is owed after a commit, or at a later time. See `flask_agora.runs.outbox`.
+# Jobs that must run after a commit, or at a later time. See `flask_agora.runs.outbox`.
 outbox = table(
     "outbox",
     Column("id", Id, primary_key=True),

@@ -131,7 +131,7 @@ def inbox(caller: Caller) -> Response:
 
 
 def _inbox_changes(caller: Caller) -> Response:
-    """The cards that are new or have changed. The others are left alone, with what is typed."""
+    """The cards that are new or changed. The rest are not redrawn, which keeps typed text."""
     marks = clean_all(request.args.getlist("shown")[:INBOX_SIZE])
     shown = dict(mark.partition(".")[::2] for mark in marks)
     pending = {each.id: each for each in _decidable(caller)}

@@ -21,21 +21,21 @@ THREADS_LISTED = 30
 routes = Routes()
 
 
-class Window(Body):
+class MessageLimit(Body):
     messages: int = Field(100, ge=1, le=100_000)
     """How many of the thread's last messages are shown."""
 
 
-class ChatQuery(Window):
+class ChatQuery(MessageLimit):
     thread: str | None = None
     resume: str | None = None
     """Like ``thread``, but a new chat if that one is gone."""
     agent: str | None = None
 
 
-class LiveQuery(Window):
+class LiveQuery(MessageLimit):
     revision: str | None = None
-    """Of what the page shows already."""
+    """The revision that the page shows already."""
 
 
 class OlderThreads(Body):
@@ -77,7 +77,7 @@ def chat_page(caller: Caller, query: ChatQuery) -> Response:
 
 
 def _agent_of(caller: Caller, thread: Thread) -> Agent:
-    """A thread can be read, and goes on with the default agent, after its own has gone."""
+    """The thread's agent, or the default agent if that one no longer exists."""
     try:
         return choose_agent(caller.runtime.declarations, caller.actor, thread.agent)
     except Refusal:

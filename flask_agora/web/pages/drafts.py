@@ -18,7 +18,7 @@ _CHANGING_NOTHING = {
 class Draft:
     item: Item
     until: str | tuple[str, str]
-    """It is dropped once this is stored: a message, or the result of a message's call."""
+    """The draft is dropped once this is stored: a message, or the result of a message's call."""
     markdown: MarkdownStream | None = None
     unsent: list[str] = field(default_factory=list)
 
@@ -36,7 +36,7 @@ class Drafts:
         self._calls = 0
 
     def items(self, transcript: Transcript) -> list[Item]:
-        """Those that the transcript does not hold yet. The others are forgotten."""
+        """The drafts that the transcript does not hold yet. The others are dropped."""
         stored = {*(message.id for message in transcript.messages), *transcript.results}
         self._drafts = {id: each for id, each in self._drafts.items() if each.until not in stored}
         return [draft.item for draft in self._drafts.values()]
@@ -71,7 +71,7 @@ class Drafts:
         return True
 
     def _read_sub_agent(self, kind: str, event: Event) -> bool:
-        """Its answer is for its parent, so the user sees it only as progress."""
+        """A sub-agent's answer is for its parent, so the user sees it only as progress."""
         id = f"s-{event['subagentRunId']}"
         if kind == "SUBAGENT_STARTED":
             self._add(Item(id, "sub_agent", {"name": event["name"]}), id)

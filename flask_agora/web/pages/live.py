@@ -41,14 +41,15 @@ class LivePage:
         try:
             for batch in follower.batches():
                 changed = [self._drafts.read(event) for _, event in batch]
-                # In a silence, a run that is shown as going on may have ended unheard.
+                # During a silence, check the store: the event that ended the run may have been
+                # lost.
                 unsure = not self._sent or (self._running and not batch)
                 update = self._changes(shown) if any(changed) or unsure else {}
                 if text := self._drafts.take_text():
                     update["text"] = text
                 yield sse.frames([update] if update else [])
         except (Refusal, *UNAVAILABLE):
-            return  # The page connects again, and is then told why it cannot.
+            return  # The page reconnects, and is then told why it is refused.
 
     def _changes(self, shown: str | None) -> Json:
         caller = self._caller

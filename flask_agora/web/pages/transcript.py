@@ -30,14 +30,14 @@ class Item(NamedTuple):
     values: Json
 
     def render(self) -> Markup:
-        """With a revision, by which the page leaves alone what has not changed."""
+        """Render with a revision, by which the page skips items that have not changed."""
         html = render_macro("chat/items.html", self.macro, **self.values)
         revision = hashlib.sha256(html.encode()).hexdigest()[:12]
         return Markup('<div id="{}" data-revision="{}">{}</div>').format(self.id, revision, html)
 
 
 def revision_of(items: Iterable[Item]) -> str:
-    """Of a whole page, without drawing it."""
+    """The revision of a whole page, without drawing it."""
     return hashlib.sha256(ascii(list(items)).encode()).hexdigest()[:16]
 
 
@@ -48,7 +48,7 @@ class Transcript:
     messages: list[Message]
     approvals: list[Approval]
     run: Run | None
-    """The latest one that has started."""
+    """The latest run that has started."""
     has_earlier: bool
 
     @classmethod
@@ -57,7 +57,7 @@ class Transcript:
         thread = caller.runtime.threads.owned(caller.actor, thread_id)
         skipped = max(thread.last_seq - size, 0)
         with caller.runtime.store.read() as connection:
-            # First, so that a run is never shown as over without its last message.
+            # Read the run first, so that it is never shown as ended without its last message.
             run = _latest_run(connection, thread)
             messages = rows.read_messages(connection, thread.id, skipped)
             column = rows.approvals.c
@@ -72,7 +72,7 @@ class Transcript:
 
     @cached_property
     def results(self) -> dict[tuple[str, str], Part]:
-        """By the asking message and the call: a model may use one call id in many turns."""
+        """Results by message and call id, since a model may reuse a call id in many turns."""
         found: dict[tuple[str, str], Part] = {}
         asker = ""
         for message in self.messages:

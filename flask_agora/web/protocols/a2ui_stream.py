@@ -16,20 +16,20 @@ _BOUND_TEXT = {"component": "Text", "text": {"path": "/text"}}
 
 
 @dataclass
-class _Text:
+class _StreamedText:
     pieces: list[str] = field(default_factory=list)
     size: int = 0
     sent: int = 0
 
 
 class Projection:
-    """For one response. A2UI refuses to create a surface twice, so it tracks the client's."""
+    """The state of one response. It tracks the client's surfaces, since A2UI refuses duplicates."""
 
     def __init__(self, runtime: Runtime, open_cards: Iterable[str] = ()) -> None:
         self._runtime = runtime
         self._cards = set(open_cards)
         """The ids of the approvals and questions that the client shows."""
-        self._texts: dict[str, _Text] = {}
+        self._texts: dict[str, _StreamedText] = {}
         self._views: set[str] = set()
         self._status: str | None = None
         self.run_id: str | None = None
@@ -69,7 +69,7 @@ class Projection:
             yield from self._create(f"user-{id}", surfaces.card(surfaces.text(content)))
         elif message["role"] == "assistant" and content:
             if id in self._texts:
-                self._texts[id] = _Text()
+                self._texts[id] = _StreamedText()
             yield from self._write(id, content)
         yield from self._show_views(message)
 
@@ -100,7 +100,7 @@ class Projection:
 
     def _write(self, id: str, delta: str) -> Iterator[Json]:
         if id not in self._texts:
-            self._texts[id] = _Text()
+            self._texts[id] = _StreamedText()
             yield from self._create(f"text-{id}", _BOUND_TEXT)
         text = self._texts[id]
         text.pieces.append(delta)

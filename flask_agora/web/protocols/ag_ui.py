@@ -47,7 +47,7 @@ class Resume(Body):
     payload: Any = None
 
 
-class RunInput(Body):
+class RunAgentInput(Body):
     thread_id: str = Field(default_factory=new_id, min_length=1, max_length=200)
     run_id: str = Field(default_factory=new_id, max_length=200)
     messages: list[ClientMessage] = Field(default_factory=list)
@@ -58,8 +58,8 @@ class RunInput(Body):
     resume: list[Resume] | None = Field(None, max_length=200)
 
 
-@routes.post("/ag-ui", body=RunInput, answers={200: EVENTS})
-def ag_ui(caller: Caller, body: RunInput) -> Response:
+@routes.post("/ag-ui", body=RunAgentInput, answers={200: EVENTS})
+def ag_ui(caller: Caller, body: RunAgentInput) -> Response:
     """Run a turn, resume one or catch up with a thread, as an AG-UI 1.0 agent."""
     thread = caller.runtime.threads.find(caller.actor, body.thread_id, made_up=True)
     turn = resuming.last_turn(caller, thread)
@@ -67,7 +67,7 @@ def ag_ui(caller: Caller, body: RunInput) -> Response:
     message = body.messages[-1] if body.messages and body.messages[-1].role == "user" else None
     send = _send_of(body, message) if message else None
     repeated = bool(message and send and turn and _is_stored(caller, turn[0], message, body))
-    # A new message supersedes all that is pending, so there is no need to give each up first.
+    # A new message supersedes all that is pending, so the cancelled entries can be skipped.
     entries = [e for e in body.resume or () if e.status == "resolved" or not send or repeated]
     applied = [_resume(caller, entry) for entry in entries]
     if message and send and not (repeated and (body.resume or (thread and thread.active_run_id))):
@@ -85,8 +85,8 @@ def ag_ui(caller: Caller, body: RunInput) -> Response:
     return streamed(follower, _frames(follower, view))
 
 
-def _ignored(body: RunInput) -> list[str]:
-    """Stock clients send these unasked, so to refuse them would shut those clients out."""
+def _ignored(body: RunAgentInput) -> list[str]:
+    """The fields that have no effect. Stock clients always send them, so they are not refused."""
     names = [name for name in ("tools", "state") if getattr(body, name)]
     for name in names:
         _warn_once(name)
@@ -98,7 +98,7 @@ def _warn_once(name: str) -> None:
     log.warning("An AG-UI client sent `%s`, which /ag-ui does not use.", name)
 
 
-def _send_of(body: RunInput, message: ClientMessage) -> Send:
+def _send_of(body: RunAgentInput, message: ClientMessage) -> Send:
     props = body.forwarded_props if isinstance(body.forwarded_props, dict) else {}
     given = {"pageContext": body.context or None} | {k: props[k] for k in _FORWARDED & props.keys()}
     return validated(Send, given | {"message": _text(message.content), "threadId": body.thread_id})
@@ -118,7 +118,7 @@ def _text(content: Any) -> Any:
     return "\n".join(part["text"] for part in content)
 
 
-def _is_stored(caller: Caller, last: Message, message: ClientMessage, body: RunInput) -> bool:
+def _is_stored(caller: Caller, last: Message, message: ClientMessage, body: RunAgentInput) -> bool:
     """Whether the client's last message is the thread's last already, and so not a new one."""
     same_id = message.id in (last.id, last.metadata.get("clientId"))
     if body.resume:
@@ -127,7 +127,7 @@ def _is_stored(caller: Caller, last: Message, message: ClientMessage, body: RunI
 
 
 def _was_sent_as(caller: Caller, stored: Message, text: str) -> bool:
-    """A guardrail may have rewritten it, and the client knows only what it sent."""
+    """Whether this is the stored message as sent, before any guardrail rewrote it."""
     if text == stored.text:
         return True
     with caller.runtime.store.read() as connection:
@@ -136,7 +136,7 @@ def _was_sent_as(caller: Caller, stored: Message, text: str) -> bool:
     return run is not None and SendInput(run).digest == digest
 
 
-def _has_missed(body: RunInput, turn: list[Message]) -> bool:
+def _has_missed(body: RunAgentInput, turn: list[Message]) -> bool:
     """Whether something, such as a proposal's outcome, was stored while the client was away."""
     known = {message.id for message in body.messages}
     return len(known) > 1 and any(
@@ -155,14 +155,14 @@ def _resume(caller: Caller, entry: Resume) -> bool:
     return resuming.decide(caller, id, validated(resuming.Verdict, entry.payload), VIA)
 
 
-def _submit(caller: Caller, body: RunInput, message: ClientMessage, send: Send) -> RunFollower:
+def _submit(caller: Caller, body: RunAgentInput, message: ClientMessage, send: Send) -> RunFollower:
     # The same request, sent again after a broken connection, attaches to the same run.
     digest = caller.runtime.threads.text_digest(caller.actor, send.message)
     key = json.dumps([VIA, body.thread_id, body.run_id, message.id, digest])
     return submit(caller, send, key, message.id, made_up_id=True).follower
 
 
-def _decided_for_another(body: RunInput, view: ClientView) -> Response:
+def _decided_for_another(body: RunAgentInput, view: ClientView) -> Response:
     """An approver may decide here, but not read the requester's run."""
     ids = (body.thread_id, body.run_id)
     both = events.run_started(*ids), events.run_finished(*ids, {"type": "success"})

@@ -39,7 +39,7 @@ class ClientView:
         if ignored:
             self._opening["metadata"] = {"ignored": ignored}
         self.behind_at: str | None = None
-        """The id of the client's new message, if it lacks some that came before that one."""
+        """The id of the client's new message, if the client lacks some earlier messages."""
 
     def translate(self, event: Event) -> Iterator[Event]:
         kind = event["type"]
@@ -64,7 +64,7 @@ class ClientView:
         while stored and stored[-1].metadata.get("clientId") != self.behind_at:
             stored.pop()
         if stored:
-            # The client puts what it lacks last, so its new message must go, and come back.
+            # The client appends missing messages, so remove its new message and then send it again.
             yield self._snapshot(message_views(stored[:-1]))
             yield self._snapshot(message_views(stored))
 

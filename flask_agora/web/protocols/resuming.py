@@ -5,7 +5,7 @@ from pydantic import AliasChoices, ConfigDict, Field, StrictBool, StrictInt
 
 from flask_agora.features.questions import forms
 from flask_agora.features.questions.forms import Forms
-from flask_agora.host.writes import release_connection
+from flask_agora.host.writes import return_connection
 from flask_agora.messages import Json, Message
 from flask_agora.routing.bodies import Body
 from flask_agora.routing.routes import Caller
@@ -48,7 +48,7 @@ def answer(caller: Caller, id: str, answers: Json | None) -> bool:
 
 
 def decide(caller: Caller, id: str, verdict: Verdict, via: str) -> bool:
-    """Return false if this actor has just so decided already: a client may send a resume again."""
+    """Return false if this actor already made this decision: a client may resend a resume."""
     if _repeats(caller, caller.runtime.deciders.visible(caller.actor, id), verdict):
         return False
     if verdict.approved:
@@ -84,7 +84,7 @@ def give_up(caller: Caller, id: str, via: str) -> bool:
 def follow(caller: Caller, thread: Thread, *, snapshot: bool) -> RunFollower:
     """Follow the run that the thread had, from its latest start or else from a snapshot."""
     run = _run_of(caller, thread)
-    release_connection(caller.runtime.app)
+    return_connection(caller.runtime.app)
     return caller.runtime.followers.of_run(run).attach(NO_CURSOR if snapshot else None)
 
 

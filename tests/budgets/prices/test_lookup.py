@@ -4,7 +4,7 @@ import genai_prices
 import pytest
 
 from flask_agora.budgets.prices import Prices, context_window, models_dev
-from flask_agora.budgets.prices.rates import CONSOLE, SYNCED, Price, parse_rates
+from flask_agora.budgets.prices.rates import CONSOLE, SYNCED, ModelPrice, parse_rates
 from flask_agora.values.cost import Usage
 from flask_agora.values.errors import ConfigurationError
 
@@ -43,11 +43,11 @@ def test_list_prices_agree_with_genai_prices_on_both_sides_of_a_tier(model, prov
 
 
 def test_the_console_beats_config_which_beats_the_list_which_beats_a_sync():
-    stored = {"gpt-5": Price(parse_rates(flat(1)), SYNCED)}
+    stored = {"gpt-5": ModelPrice(parse_rates(flat(1)), SYNCED)}
     assert Prices({}, lambda: stored).find("gpt-5").source == "genai-prices"
     prices = Prices({"openai:gpt-5": flat(2)}, lambda: stored)
     assert prices.find("gpt-5").source == "config"
-    stored = {"gpt-5": Price(parse_rates(flat(3)), CONSOLE), "own": stored["gpt-5"]}
+    stored = {"gpt-5": ModelPrice(parse_rates(flat(3)), CONSOLE), "own": stored["gpt-5"]}
     assert (prices.rates("gpt-5").input, prices.rates("own").input) == (3, 1)
 
 

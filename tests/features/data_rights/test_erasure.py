@@ -52,8 +52,11 @@ def test_every_table_is_covered_by_its_columns_or_is_known_to_need_no_more():
         "counters": "nobody's",
         "prices": "nobody's",
     }
-    of_tenant = {*holdings.of_threads([]), *holdings.outside_threads(holdings.Subject("a", None))}
-    of_user = {*holdings.of_threads([]), *holdings.outside_threads(holdings.Subject("a", "7"))}
+    of_tenant = {
+        *holdings.of_threads([]),
+        *holdings.outside_threads(holdings.SubjectRows("a", None)),
+    }
+    of_user = {*holdings.of_threads([]), *holdings.outside_threads(holdings.SubjectRows("a", "7"))}
     tables = set(metadata.tables.values())
     assert set(map(holdings.name_of, tables - of_tenant)) == set(accounted_for)
     assert set(map(holdings.name_of, of_tenant - of_user)) == {
@@ -163,6 +166,8 @@ def test_an_erased_decider_leaves_the_decision_without_their_id(
         model.script([call("refund", number=7, amount=40), "Asked."])
         ids[customer] = host.user(customer).chat()["approvals"][0]["id"]
         host.user(finance).approve(ids[customer])
+    exported = [row for table, row in host.agora.export(actor=decider) if table == "decisions"]
+    assert [row["approval_id"] for row in exported] == [ids["customer"]]
     assert host.agora.erase(actor=decider).anonymized == {"approvals": 1, "decisions": 1}
     seen = [host.user(name).get(f"/approvals/{id}").json["decidedBy"] for name, id in ids.items()]
     assert seen == ["(erased)", decider.id]

@@ -77,7 +77,7 @@ def run_to_its_end(function):
 def main(root):
     # The n-th commit must always be the same one, so no timer runs and only one task at a time.
     # Otherwise an approval wakes both the parent and the child, and their commits race.
-    tasks.Ticker.wake = lambda self: None
+    tasks.Ticker.request_tick = lambda self: None
     tasks._start = run_to_its_end
     # Played once here, so that no child pays for imports.
     (root / "warm").mkdir()

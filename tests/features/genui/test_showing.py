@@ -10,7 +10,7 @@ from jinja2 import DictLoader
 
 from flask_agora import ConfigurationError, ToolError
 from flask_agora.features.genui import partial
-from flask_agora.features.genui.catalog import Catalog, Entry, dump
+from flask_agora.features.genui.catalog import CatalogEntry, ComponentCatalog, dump
 from flask_agora.features.genui.charts import Plot
 from flask_agora.features.genui.plugin import GenerativeUi
 from flask_agora.ui import BUILTINS, Callout, Card, Chart, Component, Frame, Table, Text
@@ -188,8 +188,8 @@ def test_drafts_stream_while_the_model_writes(make_host, model, enabled):
 
 def test_every_prefix_of_a_tree_gives_a_draft_that_can_be_drawn(make_host, caplog):
     host = make_host(AGORA_GENUI={"iframe": True})
-    catalog, text = Catalog(map(Entry, [*BUILTINS, Frame])), json.dumps(EVERYTHING)
-    trees = [partial.Draft(catalog).feed(text[:end]) for end in range(0, len(text), 3)]
+    catalog, text = ComponentCatalog(map(CatalogEntry, [*BUILTINS, Frame])), json.dumps(EVERYTHING)
+    trees = [partial.PartialTree(catalog).feed(text[:end]) for end in range(0, len(text), 3)]
     pages = [html(host, {"id": "x", "tree": tree, "text": ""}) for tree in trees if tree]
     assert any("Teapot" in page and "Kettle" not in page for page in pages)
     assert any('data-component="chart"' in page for page in pages)
@@ -202,7 +202,7 @@ def test_drafts_of_a_long_tree_stay_in_proportion_to_it(monkeypatch):
     text = json.dumps(
         dump(Table(columns=["a", "b"], rows=[["word " * 20, n] for n in range(1000)]))
     )
-    draft = partial.Draft(Catalog(map(Entry, BUILTINS)))
+    draft = partial.PartialTree(ComponentCatalog(map(CatalogEntry, BUILTINS)))
     sent = [draft.feed(text[at : at + 10]) for at in range(0, len(text), 10)]
     assert len(text) < sum(len(json.dumps(tree)) for tree in sent if tree) < 12 * len(text)
 

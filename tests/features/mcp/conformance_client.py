@@ -2,10 +2,10 @@
 
 import sys
 
-from flask_agora.features.mcp.client import Client
+from flask_agora.features.mcp.client import McpClient
 from flask_agora.features.mcp.settings import McpServer
 
-client = Client(McpServer(url=sys.argv[-1]))
+client = McpClient(McpServer(url=sys.argv[-1]))
 for tool in client.list_tools():
     result = client.call_tool(tool, {"a": 2, "b": 3} if tool["name"] == "add_numbers" else {})
     assert result["content"], result

@@ -296,7 +296,9 @@ def test_vectors_go_with_their_version_their_document_and_their_tenant(hybrid):
 
     def count(tenant):
         space = retrieval.index.embedder.space(vector)
-        return len(retrieval.index.vectors.search(space, keywords.Scope((tenant,), []), vector, 99))
+        return len(
+            retrieval.index.vectors.search(space, keywords.SearchScope((tenant,), []), vector, 99)
+        )
 
     for tenant in "ab":
         documents.add("one", sections("refund", 3), tenant=tenant)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from flask_agora import Actor, ConfigurationError, Refusal
 from flask_agora.features.retrieval.splitter import split
-from flask_agora.files.parsers import Section, markdown, parse
+from flask_agora.files.parsers import TextSection, markdown, parse
 from tests.features.sample_files import image, pdf
 
 
@@ -21,11 +21,11 @@ def passages(name, content, size=800):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_text_reads_the_same_however_it_was_saved(encoding, line_end):
     text = "The café charges €3 — “really”.\n\nZoë handles claims."
-    assert passages("a.TXT", text.replace("\n", line_end).encode(encoding)) == [Section(text)]
+    assert passages("a.TXT", text.replace("\n", line_end).encode(encoding)) == [TextSection(text)]
 
 
 def test_a_long_run_of_blank_lines_is_one_break():
-    assert passages("a.txt", "One \n" + " \n" * 50_000 + "Two") == [Section("One\n\nTwo")]
+    assert passages("a.txt", "One \n" + " \n" * 50_000 + "Two") == [TextSection("One\n\nTwo")]
 
 
 def test_a_late_accent_in_a_long_file_is_read_right():
@@ -36,10 +36,10 @@ def test_markdown_is_cut_at_its_headings_but_not_at_comments_in_code():
     text = "---\ntitle: 'Guide'\ntags: tea\n---\n# A\n## B\nOne\n```\n# no\n```\n\nC\n-\nTwo\n# D"
     assert markdown(text).title == "Guide"
     assert passages("a.md", text) == [
-        Section("tags: tea"),
-        Section("# A\n## B\nOne\n```\n# no\n```", "A > B"),
-        Section("C\n-\nTwo", "A > C"),
-        Section("# D", "D"),
+        TextSection("tags: tea"),
+        TextSection("# A\n## B\nOne\n```\n# no\n```", "A > B"),
+        TextSection("C\n-\nTwo", "A > C"),
+        TextSection("# D", "D"),
     ]
 
 
@@ -67,7 +67,7 @@ def test_html_gives_its_content_without_scripts_and_menus():
 )
 def test_a_table_reads_the_same_in_every_dialect(table):
     expected = "sku | name | note\nA1 | Mug | Blue, 300 ml\nB2 | Pot"
-    assert passages("a.csv", table) == [Section(expected)]
+    assert passages("a.csv", table) == [TextSection(expected)]
 
 
 def test_each_passage_of_a_table_has_whole_rows_under_the_header():

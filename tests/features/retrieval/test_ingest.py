@@ -52,7 +52,7 @@ def texts(host):
 def sweep_later(host, monkeypatch):
     later = time.time() + 3600
     monkeypatch.setattr(time, "time", lambda: later)
-    with host.runtime.tasks.settled():
+    with host.runtime.tasks.wait_on_exit():
         host.sweep()
 
 

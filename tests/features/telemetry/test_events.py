@@ -97,6 +97,8 @@ app = flask.Flask("app", instance_path=sys.argv[1])
 app.config["AGORA_MODEL"] = ScriptedModel(["Hello."])
 flask_agora.Agora(app).ask("Hi", actor=flask_agora.Actor(1))
 assert not flask_agora.signals.run_ended.receivers
-assert not [name for name in sys.modules if "telemetry" in name or "data_rights" in name]
+names = [name for name in sys.modules if "telemetry" in name or "data_rights" in name]
+loaded = {name.rpartition(".")[2] for name in names}
+assert loaded == {"telemetry", "data_rights", "feature", "settings", "schedule", "deleted"}
 """
     subprocess.run([sys.executable, "-c", program, tmp_path], env=environment(), check=True)

@@ -1,8 +1,8 @@
-"""Vector stores. They only propose passages: the database says which exist, and for whom."""
+"""Vector stores. They only suggest passages: the database says which exist, and for whom."""
 
 from typing import Any, NamedTuple, Protocol
 
-from flask_agora.features.retrieval.scope import Scope
+from flask_agora.features.retrieval.scope import SearchScope
 
 Vectors = Any
 """A NumPy array of float32, each vector of length one."""
@@ -22,7 +22,9 @@ class VectorStore(Protocol):
 
     def put(self, space: str, version: Version, ids: list[str], vectors: Vectors) -> None: ...
 
-    def search(self, space: str, scope: Scope, vector: Vectors, limit: int) -> dict[str, float]:
+    def search(
+        self, space: str, scope: SearchScope, vector: Vectors, limit: int
+    ) -> dict[str, float]:
         """The ids of the nearest passages in scope, nearest first, with their similarities."""
 
     def drop(self, tenant: str, document: str, first: int, last: int) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from flask_agora.features.retrieval.scope import Scope
+from flask_agora.features.retrieval.scope import SearchScope
 from flask_agora.features.retrieval.vectors import Vectors, Version
 from flask_agora.values.errors import ConfigurationError
 
@@ -33,7 +33,7 @@ _INSERT = sa.text(
     "INSERT INTO agora_vectors.vectors "
     "VALUES (:id, :space, :tenant, :document, :number, :tags, CAST(:vector AS halfvec))"
 )
-# Scanning on until enough rows pass the scope is what keeps the scope ahead of the ranking.
+# An iterative scan goes on until enough rows are in scope, so the filter loses no results.
 _SCAN_ON = sa.text(
     "SELECT set_config('hnsw.iterative_scan', 'strict_order', true), "
     "set_config('hnsw.ef_search', '100', true)"
@@ -55,7 +55,9 @@ class PgVectors:
         with self._store.write() as connection:
             connection.execute(_INSERT, rows)
 
-    def search(self, space: str, scope: Scope, vector: Vectors, limit: int) -> dict[str, float]:
+    def search(
+        self, space: str, scope: SearchScope, vector: Vectors, limit: int
+    ) -> dict[str, float]:
         if not self._exists(f"by_{space}"):
             return {}
         values: dict[str, Any] = {"tenants": list(scope.tenants), "vector": _literal(vector)}
@@ -68,7 +70,8 @@ class PgVectors:
         select = f"SELECT id, 1 - ({distance}) FROM {rows} ORDER BY {{}} LIMIT {limit:d}"
         count = f"SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT {EXACT + 1}) AS few"
 
-        with self._store.write() as connection:  # For a transaction, which ends the settings.
+        # Use a transaction, since the settings last until it ends.
+        with self._store.write() as connection:
             found = []
             if connection.scalar(sa.text(count), values) > EXACT:
                 connection.execute(_SCAN_ON)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from flask_agora.features.retrieval.scope import Scope, digest
+from flask_agora.features.retrieval.scope import SearchScope, digest
 from flask_agora.features.retrieval.vectors import Vectors, Version
 from flask_agora.files.extras import require
 
@@ -43,7 +43,9 @@ class QdrantVectors:
                 self._prepare(client, name, vectors.shape[1])
             client.upsert(name, points, wait=True)
 
-    def search(self, space: str, scope: Scope, vector: Vectors, limit: int) -> dict[str, float]:
+    def search(
+        self, space: str, scope: SearchScope, vector: Vectors, limit: int
+    ) -> dict[str, float]:
         conditions = [self._any("tags", tags) for tags in scope.tags]
         if self._local:
             # Validation would make these float64, and NumPy would copy every vector to match.
@@ -106,7 +108,8 @@ class QdrantVectors:
             try:
                 client.create_collection(name, shape)
             except Exception:
-                if not client.collection_exists(name):  # Otherwise another process was first.
+                # If the collection exists, another process created it first.
+                if not client.collection_exists(name):
                     raise
         if not self._local:
             # The process that made the collection may have died before it made these.

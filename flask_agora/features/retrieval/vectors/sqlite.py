@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from flask_agora.features.retrieval.scope import Scope
+from flask_agora.features.retrieval.scope import SearchScope
 from flask_agora.features.retrieval.vectors import Vectors, Version
 from flask_agora.files.extras import require
 
@@ -65,7 +65,9 @@ class SqliteVectors:
                 [(*owner, tag) for tag in version.tags],
             )
 
-    def search(self, space: str, scope: Scope, vector: Vectors, limit: int) -> dict[str, float]:
+    def search(
+        self, space: str, scope: SearchScope, vector: Vectors, limit: int
+    ) -> dict[str, float]:
         statement = _SEARCH.format(tagged=_TAGGED * len(scope.tags))
         lists = [json.dumps(values) for values in (scope.tenants, *scope.tags)]
         values = (vector.tobytes(), space, *lists, _signs(vector), max(SHORTLIST, limit), limit)
