@@ -153,7 +153,9 @@ class RunFollower(Follower):
         at, start = _find(history, is_cursor), _find(history, is_start)
         at_old_end = at is not None and 0 < history[at].segment < run.segment
         if at is not None and not (at_old_end and not _starts(history[at])):
-            self._go_on_after(history, at)
+            if not self._go_on_after(history, at):
+                reader = self._reader = Reader(self._source.store, run.thread_id, run.id)
+                self._start_over(history, start)
         elif start is not None and (at is not None or not cursor):
             reader.skip(history[:start])
             reader.read(history[start:])
@@ -163,13 +165,17 @@ class RunFollower(Follower):
             self._suspicious = not recent
             self._close_from_store(run.id)
 
-    def _go_on_after(self, history: list[LogEntry], at: int) -> None:
+    def _go_on_after(self, history: list[LogEntry], at: int) -> bool:
+        """Return false if the log no longer shows which messages the client has open."""
         seen = history[: at + 1]
         start = _find(seen, lambda entry: _starts(entry) and entry.run_id == self._run.id) or 0
         self._reader.skip(seen[:start])
         self._reader.read(seen[start:])
+        if self._reader.stale:
+            return False
         self._reader.take()
         self._reader.read(history[at + 1 :])
+        return True
 
     def _start_over(self, history: list[LogEntry], start: int | None) -> None:
         run, reader = self._run, self._reader

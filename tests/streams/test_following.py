@@ -109,6 +109,23 @@ def test_a_reader_that_comes_between_the_last_word_and_its_commit_gets_the_answe
     assert shown(remote.seen) == ["One two."]
 
 
+def test_a_cursor_inside_a_message_whose_start_was_lost_starts_the_stream_over(make_host, model):
+    here, there, speaking = make_host(**Host.LIVE), make_host(**Host.LIVE), Hold()
+    model.script([answer("One two three.", hold=speaking, after=1, gap=0.06)])
+    with here.user().events("POST", "/stream", {"message": "Go"}) as stream:
+        started = stream.until("RUN_STARTED")
+        stream.until("TEXT_MESSAGE_CONTENT")
+        here.runtime.hub.flush()
+        here.runtime.hub.log.forget([started["threadId"]])
+        speaking.release()
+        stream.until("TEXT_MESSAGE_CONTENT")
+        cursor = stream.ids[-1]
+        stream.until("RUN_FINISHED")
+    here.runtime.hub.flush()
+    again = read(there.user(), f"/runs/{started['runId']}/stream", cursor)
+    assert shown(check_stream(again)) == ["One two three."]
+
+
 def test_an_open_thread_learns_of_an_outcome_whose_events_were_lost(make_host, model, monkeypatch):
     here, there = make_host(), make_host(**Host.LIVE)
     here.add_refund(approver="finance")
