@@ -11,7 +11,6 @@ import html
 from flask import Response
 from markupsafe import Markup
 
-from flask_agora.features.genui.plugin import GenerativeUi
 from flask_agora.messages import Json
 from flask_agora.routing.rendering import template_global
 from flask_agora.routing.routes import Routes
@@ -85,5 +84,7 @@ def ui_frame() -> Response:
 @template_global
 def draw_view(view: Json) -> Markup | str:
     """A component, or its text if generative UI has since been switched off."""
+    from flask_agora.features.genui.plugin import GenerativeUi
+
     genui = get_runtime().plugin(GenerativeUi)
     return genui.render(view) if genui else str(view["text"])

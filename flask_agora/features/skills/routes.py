@@ -2,7 +2,6 @@
 
 from typing_extensions import TypedDict
 
-from flask_agora.features.skills.plugin import Skills
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.values.shapes import Page
 
@@ -18,6 +17,8 @@ class SkillView(TypedDict):
 @routes.get("/skills")
 def list_skills(caller: Caller) -> Page[SkillView]:
     """The skills that the model may load for this actor."""
+    from flask_agora.features.skills.plugin import Skills
+
     feature = caller.runtime.plugin(Skills)
     found = feature.visible(caller.actor) if feature else []
     items: list[SkillView] = [

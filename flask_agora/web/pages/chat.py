@@ -3,7 +3,6 @@
 from flask import Response, url_for
 from pydantic import Field
 
-from flask_agora.features.genui.plugin import GenerativeUi
 from flask_agora.host.agents import Agent
 from flask_agora.host.choosing import choose_agent
 from flask_agora.messages import Json
@@ -46,6 +45,8 @@ class OlderThreads(Body):
 @routes.get("/", query=ChatQuery, page=True, refuse=refusal_page)
 def chat_page(caller: Caller, query: ChatQuery) -> Response:
     """The chat page."""
+    from flask_agora.features.genui.plugin import GenerativeUi
+
     runtime, actor = caller.runtime, caller.actor
     id = query.thread
     if query.resume and runtime.threads.find(actor, query.resume):

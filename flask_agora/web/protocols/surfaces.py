@@ -5,7 +5,6 @@ import json
 import re
 from typing import Any
 
-from flask_agora.features.genui.plugin import GenerativeUi
 from flask_agora.host.tools import REQUESTER
 from flask_agora.messages import Json
 from flask_agora.runtime import Runtime
@@ -72,6 +71,8 @@ def _button(label: str, name: str, context: Json, variant: str = "default") -> J
 
 
 def of_view(runtime: Runtime, view: Json) -> Json:
+    from flask_agora.features.genui.plugin import GenerativeUi
+
     if view["tree"] and (genui := runtime.plugin(GenerativeUi)):
         from flask_agora.web.protocols.component_surfaces import translate
 
