@@ -1,5 +1,11 @@
-import pytest
+import contextlib
+import sqlite3
 
+import pytest
+import sqlalchemy as sa
+
+from flask_agora.store import migrate
+from flask_agora.store.database import Store
 from tests.support.host import Host
 from tests.support.model_server import ModelServer
 
@@ -27,8 +33,33 @@ def model(_model_server, monkeypatch):
     assert not _model_server.refused
 
 
+@pytest.fixture(scope="session")
+def _migrated_sqlite(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "agora.db"
+    store = Store(sa.URL.create("sqlite", database=str(path)))
+    migrate.upgrade(store)
+    store.engine.dispose()
+    return path
+
+
 @pytest.fixture
-def make_host(request, model, tmp_path):
+def _copied_schema(request, _migrated_sqlite, monkeypatch):
+    """Outside tests/store, an empty SQLite store is copied: migrating takes longer than a test."""
+    upgrade = migrate.upgrade
+
+    def copy_or_upgrade(store):
+        with store.read() as connection:
+            if store.dialect == "sqlite" and not sa.inspect(connection).get_table_names():
+                with contextlib.closing(sqlite3.connect(_migrated_sqlite)) as template:
+                    return template.backup(connection.connection.driver_connection)
+        return upgrade(store)
+
+    if request.path.parent.name != "store":
+        monkeypatch.setattr(migrate, "upgrade", copy_or_upgrade)
+
+
+@pytest.fixture
+def make_host(request, model, tmp_path, _copied_schema):
     """`make_host(**config)`. Hosts of one test share a database, like processes of one app."""
     # A database is asked for first, so that it is dropped only after its hosts have closed.
     if "database_url" in request.fixturenames:
