@@ -5,6 +5,7 @@ import logging
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -115,6 +116,37 @@ class Tasks:
         group.wait()
 
 
+class Pool:
+    """Runs functions in order on at most ``size`` tasks, and holds no task while it is idle."""
+
+    def __init__(self, tasks: Tasks, size: int) -> None:
+        self._tasks, self._free = tasks, size
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._lock = threading.Lock()
+
+    def submit(self, function: Callable[[], None]) -> None:
+        with self._lock:
+            self._waiting.append(function)
+            if self._free:
+                self._tasks.spawn(self._work)
+                self._free -= 1
+
+    def _work(self) -> None:
+        while function := self._next():
+            try:
+                function()
+            # Not even sys.exit() in the host's code may cost the pool a task.
+            except BaseException:
+                log.exception("A background task failed.")
+
+    def _next(self) -> Callable[[], None] | None:
+        with self._lock:
+            if self._waiting:
+                return self._waiting.popleft()
+            self._free += 1
+            return None
+
+
 class Shutdown:
     """Tells whether this process is shutting down, and how long its work may still take.
 
@@ -158,7 +190,11 @@ class Ticker:
             self._wanted = True
             start, self._running = not self._running, True
         if start:
-            _start(self._run)
+            try:
+                _start(self._run)
+            except RuntimeError:
+                self._running = self._wanted = False
+                raise
 
     def _run(self) -> None:
         while True:

@@ -176,7 +176,8 @@ class Tool:
     @cached_property
     def arguments(self) -> Arguments:
         """Built at first use, when the signature's forward references can be resolved."""
-        return self.given_arguments or SignatureArguments(self.function, self.name)
+        skip = 2 if self.kind == "internal" else 0  # The transaction and the call come first.
+        return self.given_arguments or SignatureArguments(self.function, self.name, skip=skip)
 
     @property
     def validates_with_host_code(self) -> bool:

@@ -54,11 +54,11 @@ class Sweeper:
         for approval in self._lapsed(rows.approvals):
             with suppress(Fenced, Refusal):  # The row has changed or been deleted meanwhile.
                 done["actions interrupted"] += self.attempts.recover_if_lapsed(approval)
-        done.update(job.swept_as for job in self.jobs.start_due())
         for run in self._lapsed(rows.runs):
             if not self.leases.holder_of(run):
                 self.jobs.start(lifecycle.RESUME, run.id, lifecycle.place_of(run))
                 done["runs recovered"] += 1
+        done.update(job.swept_as for job in self.jobs.start_due())
         self.hub.log.prune()
         chores: list[Function] = [
             partial(charge_lapsed_holds, self.store, self.ledger),

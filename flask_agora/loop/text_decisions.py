@@ -139,9 +139,7 @@ class TextDecisions:
                 meant = _last_cards(connection, thread, pending) if pending else []
         meant = [a for a in meant if self.deciders.may_decide(submission.actor, a)]
         if len(meant) > 1:
-            choices = ", ".join(f"#{each.id} ({each.tool})" for each in meant)
-            message = f"Several approvals are waiting. Use a card, or add its id: {choices}."
-            raise Refusal(409, "ambiguous_decision", message)
+            raise _ambiguous("Several approvals are waiting.", meant)
         return meant[0] if meant else None
 
 
@@ -159,12 +157,22 @@ def _last_cards(
     is_last = messages.c.thread_id == thread.id, messages.c.seq == thread.last_seq
     run_id = connection.scalar(sa.select(messages.c.run_id).where(*is_last))
     run = rows.runs.get(connection, run_id) if run_id else None
-    if run is None or run.status not in ("waiting", "completed"):
+    if run is None or run.status not in ("running", "waiting", "completed"):
         return []
     if asked := {interrupt["id"] for _, interrupt in waits.on_people(connection, run.id)}:
         cards = [each for each in pending if each.id in asked]
+        if run.status == "running" and cards:
+            # The sender may not have seen these yet. Queued, the answer would wait behind them.
+            raise _ambiguous("The turn is still running.", cards)
         return cards if len(cards) == len(asked) else []
+    if run.status == "running":
+        return []
     return [each for each in pending if _top_run(connection, each).id == run.id]
+
+
+def _ambiguous(why: str, cards: list[Approval]) -> Refusal:
+    choices = ", ".join(f"#{each.id} ({each.tool})" for each in cards)
+    return Refusal(409, "ambiguous_decision", f"{why} Use a card, or add its id: {choices}.")
 
 
 def _top_run(connection: sa.Connection, approval: Approval) -> Run:

@@ -3,16 +3,18 @@
 A job carries one id and claims its row in SQL, so a duplicate job is harmless.
 """
 
+import enum
 import logging
-import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from flask import Flask
 
 from flask_agora.host.settings import Settings
-from flask_agora.host.tasks import Shutdown, Tasks
+from flask_agora.host.tasks import Pool, Shutdown, Tasks, Ticker
 from flask_agora.runs import outbox
 from flask_agora.runs.outbox import Job, OutboxEntry, Place
 from flask_agora.store.database import Store
@@ -20,11 +22,19 @@ from flask_agora.store.database import Store
 log = logging.getLogger(__name__)
 
 ENTRY_POINT = "flask_agora.worker.perform"
-AGAIN = True
-"""What a handler returns to keep its outbox entry, so that it is called again later."""
 _DAY = 24 * 3600
 
-Handler = Callable[[str], bool | None]
+
+class Again(enum.Enum):
+    AGAIN = enum.auto()
+
+
+AGAIN = Again.AGAIN
+"""What a handler returns to keep its outbox entry, so that it is called again later."""
+
+Handler = Callable[[str], Again | None]
+_Arguments = tuple[str, str, str]
+"""A job's name, its subject, and the id of its outbox entry if it has one."""
 
 
 class Jobs:
@@ -41,8 +51,13 @@ class Jobs:
         self._app, self._settings, self._store = app, settings, store
         self._tasks, self._shutdown = tasks, shutdown
         self._handlers: dict[str, tuple[Job, Handler]] = {}
-        self._pending: set[str] = set()
-        self._slots = threading.Semaphore(settings.job_threads)
+        self._waiting: set[str] = set()
+        """The keys of the jobs that wait in a pool."""
+        self._running: list[str] = []
+        """The ids of the outbox entries whose jobs are running here."""
+        self._workers = Pool(tasks, settings.job_threads)
+        self._overdue = Pool(tasks, settings.job_threads)
+        self._renewer = Ticker(self._renew, settings.lease_seconds / 3, "renew jobs")
 
     @property
     def eager(self) -> bool:
@@ -57,10 +72,14 @@ class Jobs:
 
     def start(self, job: Job, subject: str, place: Place | None = None) -> None:
         """Start a job without a new outbox entry, for work that already has an entry or a lease."""
-        self._dispatch(place or job.place, job.name, subject, "")
+        self._dispatch(place or job.place, (job.name, subject, ""))
 
     def start_entry(self, entry: OutboxEntry) -> None:
-        self._dispatch(entry.place, entry.job, entry.subject, entry.id)
+        self._dispatch(entry.place, (entry.job, entry.subject, entry.id))
+
+    def hand_over(self, job: Job, subject: str) -> None:
+        """Leave a job to the next sweep of any process."""
+        outbox.make_due(self._store, job, subject)
 
     def start_due(self) -> Iterator[Job]:
         """Start the jobs whose time has come, or whose last start was lost, and yield each."""
@@ -68,52 +87,58 @@ class Jobs:
             job = self._handlers[entry.job][0] if entry.job in self._handlers else None
             # The entry of a disabled feature waits until the feature is enabled again.
             backoff = job is None or job.backs_off
-            if (
-                outbox.postpone(self._store, entry, self._settings.lease_seconds, backoff=backoff)
-                and job
-            ):
-                try:
-                    self.start_entry(entry)
-                except Exception:
-                    log.exception("The job %s failed on %s.", entry.job, entry.subject)
-                yield job
+            seconds = self._settings.lease_seconds
+            if not (outbox.postpone(self._store, entry, seconds, backoff=backoff) and job):
+                continue
+            if entry.place == "inline":
+                # Not in the caller: these jobs may call the host's receivers, which may be slow.
+                self._submit(self._overdue, (entry.job, entry.subject, entry.id))
+            elif entry.id not in self._running:
+                self.start_entry(entry)
+            yield job
 
     def run(self, name: str, subject: str = "", entry_id: str = "") -> None:
         if name not in self._handlers:
             log.warning("There is no job named %r here. If it is owed, it is sent again.", name)
-        elif not self._handlers[name][1](subject) and entry_id:
-            outbox.remove(self._store, entry_id)
+            return
+        handler = self._handlers[name][1]
+        if not entry_id:
+            handler(subject)
+            return
+        self._renewer.request_tick()
+        self._running.append(entry_id)
+        try:
+            if handler(subject) is not AGAIN:
+                outbox.remove(self._store, entry_id)
+        finally:
+            self._running.remove(entry_id)
 
     def queue(self) -> Any:
         from rq import Queue
 
         return Queue(self._settings.queue, connection=self.redis)
 
-    def _dispatch(self, place: Place, name: str, subject: str, entry_id: str) -> None:
-        key, job = f"agora:job:{name}:{subject}", (name, subject, entry_id)
+    def _renew(self) -> bool:
+        """Keep sweeps from starting a slow job a second time."""
+        for entry_id in list(self._running):
+            outbox.renew(self._store, entry_id, time.time() + self._settings.lease_seconds)
+        return bool(self._running)
+
+    def _dispatch(self, place: Place, job: _Arguments) -> None:
         if place == "inline":
             self.run(*job)
         elif place == "task" or self.eager:
-            # Skip duplicates: the sweeper resends an entry while its job waits, as in an outage.
-            if entry_id not in self._pending:
-                self._pending.update([entry_id] if entry_id else ())
-                self._tasks.spawn(self._run_as_a_task, job)
+            self._tasks.spawn(self.run, *job)
         elif self.redis is not None:
-            self._enqueue(key, job)
-        elif key not in self._pending:
-            self._pending.add(key)
-            self._tasks.spawn(self._run_in_a_slot, key, job)
+            self._enqueue(job)
+        else:
+            self._submit(self._workers, job)
 
-    def _run_as_a_task(self, job: tuple[str, str, str]) -> None:
-        try:
-            self.run(*job)
-        finally:
-            self._pending.discard(job[2])
-
-    def _enqueue(self, key: str, job: tuple[str, str, str]) -> None:
+    def _enqueue(self, job: _Arguments) -> None:
         """Does nothing if the same job is still in the queue."""
         from redis import RedisError
 
+        key = _key(job)
         try:
             queue = self.queue()
             # Job ids cannot be reused: RQ deletes a queued job when a running one with its id ends.
@@ -132,9 +157,18 @@ class Jobs:
         except RedisError as error:
             log.warning("Could not enqueue %s, which will be sent again: %r", key, error)
 
-    def _run_in_a_slot(self, key: str, job: tuple[str, str, str]) -> None:
-        with self._slots:
-            self._pending.discard(key)
-            # An action begun now could be cut off. A sweep elsewhere sends the job again.
-            if not self._shutdown.begun:
-                self.run(*job)
+    def _submit(self, pool: Pool, job: _Arguments) -> None:
+        """Does nothing if the same job is still in the pool's queue."""
+        if _key(job) not in self._waiting:
+            self._waiting.add(_key(job))
+            pool.submit(partial(self._run_from_a_pool, job))
+
+    def _run_from_a_pool(self, job: _Arguments) -> None:
+        self._waiting.discard(_key(job))
+        # A job begun now could be cut off. A sweep elsewhere sends it again.
+        if not self._shutdown.begun:
+            self.run(*job)
+
+
+def _key(job: _Arguments) -> str:
+    return f"agora:job:{job[0]}:{job[1]}"

@@ -78,6 +78,18 @@ def remove(store: Store, entry_id: str) -> None:
         connection.execute(_REMOVE, {"key": entry_id})
 
 
+def renew(store: Store, entry_id: str, until: float) -> None:
+    sooner = outbox.update().where(_c.id == entry_id, _c.due_at < until)
+    with store.write(redoable=True) as connection:
+        connection.execute(sooner.values(due_at=until))
+
+
+def make_due(store: Store, job: Job, subject: str) -> None:
+    entry = outbox.update().where(_c.job == job.name, _c.subject == subject)
+    with store.write(redoable=True) as connection:
+        connection.execute(entry.values(due_at=time.time()))
+
+
 def due(store: Store) -> Iterator[OutboxEntry]:
     """Yield the entries that are due. The caller must `postpone` each, or it is yielded again."""
     query = outbox.select().where(_c.due_at <= time.time()).order_by(_c.due_at).limit(_BATCH)

@@ -95,7 +95,7 @@ class World:
             yield
         except Crash:
             runtime = self.host.runtime
-            for memory in (self.tasks, runtime.parts.get(Leases)._runs, runtime.jobs._pending):
+            for memory in (self.tasks, runtime.parts.get(Leases)._runs, runtime.jobs._running):
                 memory.clear()
         finally:
             self.fuse = None

@@ -1,9 +1,18 @@
 """What follows a commit is in the outbox until it is done."""
 
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+import sqlalchemy as sa
 
 from flask_agora import NOBODY, signals
+from flask_agora.host.tasks import Shutdown
+from flask_agora.loop.actions import executor
+from flask_agora.runs import outbox
 from flask_agora.testing import call
+from tests.support.processes import free_port
 
 
 def owed(host):
@@ -82,3 +91,83 @@ def test_each_decision_is_a_row_and_an_approval_has_its_own_id(desk):
         ("20", 2, "rejected", "Too much"),
     ]
     assert approval["id"] not in [row["id"] for row in desk.host.rows("calls")]
+
+
+def test_a_stopping_process_starts_no_action_and_leaves_it_due(desk, mode):
+    ran = desk.host.add_refund(mode=mode)
+    approval = desk.refund()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Shutdown, "begun", True)
+        desk.user().approve(approval["id"])
+    assert (ran, desk.look(approval)["status"]) == ([], "approved")
+    desk.host.sweep()
+    assert (ran, desk.look(approval)["status"]) == ([(7, 40)], "succeeded")
+
+
+def test_an_error_of_ours_before_the_claim_fails_the_approval(desk, mode, monkeypatch):
+    ran = desk.host.add_refund(mode=mode)
+    approval = desk.refund()
+    monkeypatch.setattr(executor, "_claim", lambda *_: {}["bug"])
+    desk.user().approve(approval["id"])
+    assert (ran, desk.look(approval)["status"], owed(desk.host)) == ([], "failed", [])
+
+
+def test_an_eager_caller_does_not_wait_for_a_database_that_a_check_needs(desk, mode, later):
+    down = []
+
+    def check():
+        if down:
+            sa.create_engine(f"postgresql+psycopg://127.0.0.1:{free_port()}/shop").connect()
+
+    ran = desk.host.add_refund(mode=mode, check=check)
+    approval = desk.refund()
+    down.append(True)
+    desk.user().approve(approval["id"])
+    assert (ran, desk.look(approval)["status"]) == ([], "approved")
+    down.clear()
+    later(31)
+    desk.host.sweep()
+    assert ran == [(7, 40)]
+
+
+def test_a_sweep_does_not_wait_for_receivers(desk, later):
+    desk.host.add_refund(ttl=10)
+    desk.refund()
+    later(11)
+    swept, heard = threading.Event(), []
+    with signals.approval_settled.connected_to(lambda app, approval: heard.append(swept.wait(10))):
+        with desk.host.runtime.jobs.eagerly():
+            desk.host.runtime.sweeper.sweep()
+            swept.set()
+        assert heard == [True]
+
+
+def test_a_job_that_outlasts_the_lease_is_not_started_again(make_desk):
+    desk = make_desk(AGORA_LEASE_SECONDS=1)
+    desk.host.add_refund()
+    due_again = []
+
+    def slow(app, approval):
+        time.sleep(1.5)
+        due_again.append(list(outbox.due(desk.host.runtime.store)))
+
+    with signals.approval_requested.connected_to(slow):
+        desk.refund()
+    assert due_again == [[]]
+
+
+def test_a_bare_yes_is_refused_while_another_action_of_the_step_executes(desk):
+    answers = []
+
+    def pay(n: int):
+        if n == 1:
+            with ThreadPoolExecutor() as pool:
+                answers.append(pool.submit(desk.user().post, "/chat", yes).result())
+
+    desk.agora.action(pay)
+    turn = desk.send([call("pay", n=1), call("pay", n=2)])
+    yes = {"message": "yes", "threadId": turn["threadId"]}
+    first, second = turn["approvals"]
+    desk.user().approve(first["id"])
+    assert [(each.status_code, second["id"] in each.text) for each in answers] == [(409, True)]
+    assert desk.user().post("/chat", yes).json["status"] == "completed"

@@ -9,7 +9,7 @@ from flask_agora.messages import estimate_tokens
 from flask_agora.providers.base import ModelRequest
 from flask_agora.runs.active import ActiveRun, ActiveRuns
 from flask_agora.runs.hook_protocols import ChoosesHistory, OnFork, OnTransition, ShortensPrompt
-from flask_agora.runs.jobs import AGAIN, Jobs
+from flask_agora.runs.jobs import AGAIN, Again, Jobs
 from flask_agora.runs.outbox import Job
 from flask_agora.runs.transaction import Transaction
 from flask_agora.store import rows
@@ -68,7 +68,7 @@ class Compactor(ChoosesHistory, ShortensPrompt, OnTransition, OnFork):
         if thread.history_from:
             summaries.copy(tx, thread, copy)
 
-    def _summarize_thread(self, thread_id: str) -> bool | None:
+    def _summarize_thread(self, thread_id: str) -> Again | None:
         """The summary job. Does nothing unless a summary is wanted and is not being made."""
         store = self._histories.store
         with store.read() as connection:

@@ -118,8 +118,7 @@ def tools_of(agent: Agent, agents: Mapping[str, Agent], stopper: Stopper) -> Ite
         for name, each in ORCHESTRATION.items():
             more = f"\n\nThe agents:{catalog}" if each is spawn_agent else ""
             bound = partial(each, stopper) if each is close_agent else each
-            arguments = SignatureArguments(bound, name, skip=2)
-            yield _tool(name, bound, describe(each) + more, given_arguments=arguments)
+            yield _tool(name, bound, describe(each) + more)
 
 
 def _tool(name: str, function: Callable[..., Any], description: str, **options: Any) -> Tool:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pydantic import AfterValidator, Field, ValidationError
 
 from flask_agora.governance.gate import Gate
-from flask_agora.host.arguments import SignatureArguments, problems
+from flask_agora.host.arguments import problems
 from flask_agora.host.questions import Question, answers_model, check_ids
 from flask_agora.host.tools import Tool
 from flask_agora.loop.threads import Threads
@@ -85,7 +85,6 @@ def _tool(*, for_intake: bool = False) -> Tool:
         function=ask,
         name="ask",
         kind="internal",
-        given_arguments=SignatureArguments(ask, "ask", skip=2),
         implied=True,
         anonymous=True,
         essential=for_intake,

@@ -23,7 +23,7 @@ from flask_agora.host.settings import Settings
 from flask_agora.loop.model_calls import ModelCalls
 from flask_agora.messages import Json, new_id
 from flask_agora.runs import outbox
-from flask_agora.runs.jobs import AGAIN, Jobs
+from flask_agora.runs.jobs import AGAIN, Again, Jobs
 from flask_agora.store.database import Store
 from flask_agora.values.actors import Scope
 
@@ -99,7 +99,7 @@ class Ingestion:
         with self.jobs.eagerly():
             self.jobs.start_entry(entry)
 
-    def index_document(self, id: str) -> bool | None:
+    def index_document(self, id: str) -> Again | None:
         """The indexing job.
 
         It stores the document only if it can delete its rows, so at most once.

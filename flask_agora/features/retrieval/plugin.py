@@ -28,7 +28,7 @@ from flask_agora.messages import Json, Message
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.globals import current_call
 from flask_agora.runs.hook_protocols import AddsContext, AddsTools, AnnotatesReply, Erases, OnReset
-from flask_agora.runs.jobs import Jobs
+from flask_agora.runs.jobs import Again, Jobs
 from flask_agora.runtime import Parts
 from flask_agora.values import events
 from flask_agora.values.actors import Actor, DataSubject
@@ -160,7 +160,7 @@ class Retrieval(AddsContext, AddsTools, AnnotatesReply, Erases, OnReset):
         if "[" in text and (found := citations.cited(text, citations.given_in(run.messages))):
             message.metadata["citations"] = found
 
-    def _index_document(self, id: str) -> bool | None:
+    def _index_document(self, id: str) -> Again | None:
         # The parsers and the stemmer load only in a process that handles documents.
         from flask_agora.features.retrieval.ingest import Ingestion
 

@@ -7,7 +7,7 @@ from flask import Flask
 
 from flask_agora import signals
 from flask_agora.governance.approvals import requests, settlement, transitions
-from flask_agora.runs.jobs import AGAIN, Jobs
+from flask_agora.runs.jobs import AGAIN, Again, Jobs
 from flask_agora.runs.transaction import Transactions
 from flask_agora.runs.views import approval_view
 from flask_agora.store import rows
@@ -39,7 +39,7 @@ class ApprovalJobs:
         if (approval := self._read(id)) and approval.status == "pending":
             self._send(signals.approval_requested, approval)
 
-    def _announce_settled(self, id: str) -> bool | None:
+    def _announce_settled(self, id: str) -> Again | None:
         approval = self._read(id)
         return None if approval is None or self._send(signals.approval_settled, approval) else AGAIN
 

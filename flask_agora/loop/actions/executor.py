@@ -13,6 +13,7 @@ from flask_agora.governance.gate import Gate, Outage
 from flask_agora.governance.toolset import Toolset
 from flask_agora.host.declarations import Declarations
 from flask_agora.host.settings import Settings
+from flask_agora.host.tasks import Shutdown
 from flask_agora.loop.actions import rivals
 from flask_agora.loop.actions.attempts import ActionAttempts, Repeats
 from flask_agora.loop.invoke import apply_internal
@@ -20,11 +21,11 @@ from flask_agora.messages import Json
 from flask_agora.runs import lifecycle, results
 from flask_agora.runs.active import ActiveRuns
 from flask_agora.runs.active_call import ActiveCall
-from flask_agora.runs.jobs import AGAIN, Jobs
+from flask_agora.runs.jobs import AGAIN, Again, Jobs
 from flask_agora.runs.transaction import Transaction, Transactions
 from flask_agora.store import counters, rows
-from flask_agora.store.database import Store, is_outage
-from flask_agora.values.errors import RunFailure, ToolError
+from flask_agora.store.database import UNAVAILABLE, Store, is_outage
+from flask_agora.values.errors import Refusal, RunFailure, ToolError
 from flask_agora.values.records import Approval
 
 log = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ class Executor:
     store: Store
     transactions: Transactions
     jobs: Jobs
+    shutdown: Shutdown
     runs: ActiveRuns
     toolset: Toolset
     gate: Gate
@@ -62,9 +64,9 @@ class Executor:
     def __post_init__(self) -> None:
         self.jobs.handle(transitions.EXECUTE, self.execute)
 
-    def execute(self, approval_id: str) -> bool | None:
+    def execute(self, approval_id: str) -> Again | None:
         """The ``approval.execute`` job. Safe to run twice: only one claim succeeds."""
-        while True:
+        while not self.shutdown.begun:
             with self.store.read() as connection:
                 seen = rows.approvals.get(connection, approval_id)
                 if seen is None or seen.status != "approved":
@@ -74,19 +76,34 @@ class Executor:
                 # The move out of `approved` removes the outbox entry.
                 return AGAIN
             time.sleep(pause)
+        # An action begun now could be cut off, and end `unknown`.
+        self.jobs.hand_over(transitions.EXECUTE, approval_id)
+        return AGAIN
 
     def _try_to_claim(self, seen: Approval) -> float | None:
         """Claim and run the approval. If it must wait, return the seconds until the next try."""
         if (claims := rivals.claims_so_far(self.store, self.declarations, seen)) is None:
             return _RIVAL_SECONDS
-        verdict = self._check_again(seen)
+        try:
+            return self._claim_and_run(seen, self._check_again(seen), claims)
+        except (*UNAVAILABLE, Refusal):
+            raise
+        except Exception:
+            # It would fail in the same way at every sweep.
+            log.exception("The approval %s could not be executed.", seen.id)
+            return self._claim_and_run(seen, ToolError("An internal error stopped it."), claims)
+
+    def _claim_and_run(
+        self, seen: Approval, verdict: _Checked | ToolError | RunFailure, claims: rivals.Claims
+    ) -> float | None:
         with self.transactions.begin(seen.thread_id) as tx:
             approval = rows.approvals.get(tx.connection, seen.id)
             if approval is None or _version(approval) != _version(seen):
                 return None
             if isinstance(verdict, Outage) and approval.expires_at > tx.now:
-                # A proposal frees its worker, and the sweeper sends it again.
-                return None if approval.mode == "independent" else _OUTAGE_SECONDS
+                # Workers and eager callers are not kept waiting: the sweeper sends it again.
+                waits = approval.mode == "blocking" and not self.jobs.eager
+                return _OUTAGE_SECONDS if waits else None
             if not _is_next_of_its_step(tx.connection, approval):
                 return None
             if isinstance(verdict, Exception):

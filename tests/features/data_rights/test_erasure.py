@@ -25,7 +25,7 @@ from tests.support.processes import free_port
 CUSTOMER = USERS["customer"]
 PERSONAL = {
     *("threads", "messages", "runs", "calls", "approvals", "audit_parts", "ledger", "budgets"),
-    *("spenders", "decisions", "summaries", "memories", "redactions", "attachments"),
+    *("spenders", "summaries", "memories", "redactions", "attachments"),
 }
 
 
@@ -142,7 +142,8 @@ def test_an_export_has_all_of_the_user_and_nothing_of_another(
     lines = [json.loads(line) for line in file.read_text().splitlines()]
     files = {"attachment_files", "workspace_files"}
     assert {line["table"] for line in lines} == PERSONAL - {"spenders"} | files | {
-        "attachment_uses"
+        "decisions",
+        "attachment_uses",
     }
     contents = {base64.b64decode(line["row"]["base64"]) for line in lines if line["table"] in files}
     assert contents == {b"quixotic", b"A file of quixotic"}
