@@ -13,13 +13,14 @@ A message is a list of parts, each a plain dict with a ``type``:
 =============  ==============================  ===========================================
 """
 
+import json
 import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 Json = dict[str, Any]
 Part = dict[str, Any]
@@ -27,6 +28,7 @@ Role = Literal["user", "assistant", "tool", "note"]
 """A ``note`` is posted to a thread outside any turn, such as a proposal's outcome."""
 
 FILE_TOKENS = 1600
+MAX_ARGUMENT_DEPTH = 64
 _PART_TOKENS = 4
 
 
@@ -69,7 +71,7 @@ def context_part(text: str) -> Part:
 
 
 def call_part(id: str, name: str, arguments: Any) -> Part:
-    return {"type": "call", "id": id, "name": name, "arguments": arguments}
+    return {"type": "call", "id": id, "name": name, "arguments": storable(arguments)}
 
 
 def result_part(call_id: str, text: str, *, error: bool = False) -> Part:
@@ -92,6 +94,37 @@ def clean_all(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [clean_all(item) for item in value]
     return value
+
+
+def is_deeper(value: Any, most: int) -> bool:
+    """Whether a JSON value nests more than ``most`` containers."""
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(most):
+        if not level:
+            break
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, dict | list)
+        ]
+    return bool(level)
+
+
+def storable(arguments: Any) -> Any:
+    """Cut arguments that nest too deep to a depth that can be stored, and is still refused."""
+    too_deep = is_deeper(arguments, MAX_ARGUMENT_DEPTH)
+    return _pruned(arguments, MAX_ARGUMENT_DEPTH + 1) if too_deep else arguments
+
+
+def _pruned(value: Any, depth: int) -> Any:
+    if not isinstance(value, dict | list):
+        return value
+    if depth == 0:
+        return None
+    if isinstance(value, list):
+        return [_pruned(item, depth - 1) for item in value]
+    return {key: _pruned(item, depth - 1) for key, item in value.items()}
 
 
 def text_tokens(text: str) -> int:
@@ -123,3 +156,11 @@ def encode(value: Any) -> bytes:
     except PydanticSerializationError:
         # A lone surrogate. Looking for one beforehand would cost more than the encoding.
         return to_json(clean_all(value), inf_nan_mode="null", fallback=str)
+
+
+def decode(text: str) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:
+        # pydantic writes JSON 255 levels deep, but reads only 200.
+        return json.loads(text)

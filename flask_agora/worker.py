@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import math
 import os
 import signal
 import tempfile
@@ -18,7 +19,9 @@ from flask.cli import ScriptInfo, load_dotenv
 from redis import RedisError
 
 from flask_agora.compat import unproxied
+from flask_agora.loop.sweeper import SWEEP
 from flask_agora.messages import Json
+from flask_agora.runs.jobs import enqueue
 from flask_agora.runtime import Runtime, get_runtime
 from flask_agora.store import migrate
 from flask_agora.store.database import UNAVAILABLE, Store
@@ -108,7 +111,22 @@ class Worker(rq.Worker):
         self._flask_app = _app()
         _preload(self._flask_app)
         self.told_to_stop = False
+        self._settings = self._flask_app.extensions["agora"].settings
+        self._sweep_seconds = math.ceil(2 * self._settings.lease_seconds)
         super().__init__(*arguments, **options)
+        self.maintenance_interval = min(self.maintenance_interval, self._sweep_seconds)
+
+    @property
+    def dequeue_timeout(self) -> int:
+        """RQ does its maintenance only between two waits for a job."""
+        return min(super().dequeue_timeout, self._sweep_seconds)
+
+    def run_maintenance_tasks(self) -> None:
+        """Sweep too, since the web processes of a site with no visitors have not started to."""
+        if self.last_cleaned_at:
+            queue = rq.Queue(self._settings.queue, connection=self.connection)
+            enqueue(queue, (SWEEP.name, "", ""))
+        super().run_maintenance_tasks()  # type: ignore[no-untyped-call]
 
     def main_work_horse(self, job: rq.job.Job, queue: rq.Queue) -> None:
         if database := self._flask_app.extensions.get("sqlalchemy"):

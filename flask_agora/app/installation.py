@@ -82,7 +82,8 @@ class Installation:
         except Exception:
             self._serving = None
             raise
-        runtime.sweeper.ticker.request_tick()
+        if not runtime.sweeper.ticker.request_tick():
+            self._serving = None
         warming.import_sdks(self.settings, self.declarations)
 
     def _build_migrated(self) -> Runtime:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from decimal import Decimal
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,6 +17,7 @@ from flask_agora.providers.catalog import ModelCatalog
 from flask_agora.store.database import Store, insert_missing
 from flask_agora.store.tables.budgets import prices
 from flask_agora.values.actors import ALL_TENANTS, Actor, scope_text
+from flask_agora.values.cost import Rates
 from flask_agora.values.errors import Refusal
 
 _STALE_SECONDS = 30
@@ -121,8 +123,13 @@ def _key(model: str) -> str:
 
 
 def _price(row: sa.Row[Any]) -> ModelPrice:
-    tiers = tuple((start, parse_rates(rates)) for start, rates in row.tiers)
-    return ModelPrice(parse_rates(row.rates), row.source, tiers)
+    tiers = tuple((start, _rates(rates)) for start, rates in row.tiers)
+    return ModelPrice(_rates(row.rates), row.source, tiers)
+
+
+def _rates(stored: Mapping[str, str]) -> Rates:
+    """Not validated again: a stored price must load, so that an operator can correct it."""
+    return Rates(**{name: Decimal(rate) for name, rate in stored.items()})
 
 
 def _columns(price: ModelPrice) -> dict[str, Any]:

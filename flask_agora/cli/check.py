@@ -44,6 +44,7 @@ def check(gunicorn: str | None, wait: float, strict: bool) -> None:
         "settings": check_features.settings,
         "database": check_services.database,
         "tools": check_app.declarations,
+        "approvals": check_app.open_approvals,
         "skills": check_features.skills,
         "identity": check_app.identity,
         "model": check_app.models,

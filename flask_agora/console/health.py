@@ -22,12 +22,13 @@ log = logging.getLogger(__name__)
 
 _r, _a = rows.runs.c, rows.approvals.c
 _SWEEP_IS_LATE = 120
+_Sweeper = Literal["ok", "failing", "late", "off"]
 
 
 class _Work(TypedDict):
     runs: dict[str, int]
     actions: dict[str, int]
-    sweeper: Literal["ok", "late", "off"]
+    sweeper: _Sweeper
 
 
 class _Jobs(TypedDict):
@@ -66,8 +67,14 @@ def _work(reading: Reading) -> _Work:
     return {
         "runs": runs | {"lapsed": connection.scalar(lapsed) or 0},
         "actions": count(rows.approvals.table, unsettled, *of_actions),
-        "sweeper": "off" if reading.runtime.jobs.eager else "late" if behind else "ok",
+        "sweeper": _sweeper(reading.runtime, behind=behind),
     }
+
+
+def _sweeper(runtime: Runtime, *, behind: bool) -> _Sweeper:
+    if runtime.sweeper.failing:
+        return "failing"
+    return "off" if runtime.jobs.eager else "late" if behind else "ok"
 
 
 def _jobs(runtime: Runtime, *, in_detail: bool) -> _Jobs:

@@ -84,8 +84,13 @@ class Gate:
         """Give the call the values that an approval stands for."""
         given = approval.arguments if approval.given is None else approval.given
         call.given = self.hooks.redactor.arguments(call.run, call.record, call.tool, given)
-        call.validate(approval.arguments)
-        if call.arguments != approval.arguments:
+        shown = approval.arguments
+        if call.tool.fingerprint != approval.fingerprint:
+            # A deploy may have added optional parameters, which take their defaults.
+            call.validate()
+            shown = call.arguments | shown
+        call.validate(shown)
+        if call.arguments != shown:
             raise ToolError("The approved arguments no longer mean what they did.")
 
     def shown_beside(self, call: ActiveCall) -> Json:

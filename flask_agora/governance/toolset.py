@@ -36,6 +36,10 @@ class Toolset:
                 usable = [tool for tool in usable if tool.essential or allows(tool)]
         return {tool.name: tool for tool in usable}
 
+    def has(self, run: ActiveRun, name: str) -> bool:
+        """Whether the tool exists here, permitted or not."""
+        return name in self.declarations.tools or any(t.name == name for t in self._added(run))
+
     def require(self, run: ActiveRun, name: str) -> Tool:
         tool = self.permitted(run).get(name)
         if tool is None or not run.agent.admits(run.actor):

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from flask_agora.host import functions, pinning
-from flask_agora.messages import Json, clean_all
+from flask_agora.messages import MAX_ARGUMENT_DEPTH, Json, clean_all, is_deeper
 from flask_agora.values.errors import ConfigurationError, ToolError
 
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -103,6 +103,8 @@ def validate(arguments: Arguments, given: Any, pinned: Json | None = None) -> Va
 
     What differs from ``pinned``, such as a default of the current time, takes that value.
     """
+    if is_deeper(given, MAX_ARGUMENT_DEPTH):
+        raise ToolError(f"Invalid arguments. They may nest at most {MAX_ARGUMENT_DEPTH} deep.")
     if isinstance(arguments, SignatureArguments):
         return arguments.validate(clean_all(given), pinned)
     return arguments.validate(clean_all(given))

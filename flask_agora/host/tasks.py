@@ -126,10 +126,10 @@ class Pool:
 
     def submit(self, function: Callable[[], None]) -> None:
         with self._lock:
-            self._waiting.append(function)
             if self._free:
                 self._tasks.spawn(self._work)
                 self._free -= 1
+            self._waiting.append(function)
 
     def _work(self) -> None:
         while function := self._next():
@@ -182,10 +182,10 @@ class Ticker:
         self._lock = threading.Lock()
         self._running = self._wanted = self._failing = False
 
-    def request_tick(self) -> None:
-        """Make sure that there is at least one more tick."""
+    def request_tick(self) -> bool:
+        """Ask for at least one more tick. False if there is no thread for it; ask again later."""
         if self._wanted:
-            return
+            return True
         with self._lock:
             self._wanted = True
             start, self._running = not self._running, True
@@ -193,8 +193,10 @@ class Ticker:
             try:
                 _start(self._run)
             except RuntimeError:
+                log.exception("Could not start the thread to %s.", self._what)
                 self._running = self._wanted = False
-                raise
+                return False
+        return True
 
     def _run(self) -> None:
         while True:

@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import InitVar, dataclass
 from functools import cached_property
 from typing import Any, Final, Literal, NamedTuple
@@ -190,12 +190,40 @@ class Tool:
     @cached_property
     def fingerprint(self) -> str:
         """Changes when a deploy changes what the tool accepts, but not with its wording."""
-        shape = json.loads(self.schema_text, object_hook=_without_description)
-        return hashlib.sha256(json.dumps(shape).encode()).hexdigest()[:32]
+        return _digest(self._shape())
+
+    def still_accepts(self, fingerprint: str, names: Collection[str]) -> bool:
+        """Whether a call made to an earlier version, with these arguments, means the same now.
+
+        It does if the tool has only gained optional parameters.
+        """
+        if fingerprint == self.fingerprint:
+            return True
+        shape = self._shape()
+        shape["properties"] = {k: v for k, v in shape.get("properties", {}).items() if k in names}
+        _drop_unused_definitions(shape)
+        return fingerprint == _digest(shape)
+
+    def _shape(self) -> Any:
+        return json.loads(self.schema_text, object_hook=_without_description)
 
     @property
     def repeatable(self) -> bool:
         return self.kind != "action" or self.idempotent or self.atomic
+
+
+def _digest(shape: Any) -> str:
+    return hashlib.sha256(json.dumps(shape).encode()).hexdigest()[:32]
+
+
+def _drop_unused_definitions(shape: dict[str, Any]) -> None:
+    definitions, text = shape.get("$defs", {}), json.dumps(shape)
+    if unused := [name for name in definitions if f'"#/$defs/{name}"' not in text]:
+        for name in unused:
+            del definitions[name]
+        if not definitions:
+            del shape["$defs"]
+        _drop_unused_definitions(shape)
 
 
 def _without_description(node: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Commits a message with its run, and starts or queues the run."""
 
+import logging
 from dataclasses import dataclass
 
 from flask import Flask
@@ -23,6 +24,8 @@ from flask_agora.runs.transaction import Transaction, Transactions
 from flask_agora.values import events
 from flask_agora.values.errors import Refusal, not_found
 from flask_agora.values.records import Run
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -67,7 +70,12 @@ class Starter:
             return Sent(run, follower.attach(), queued=True)
         active.actor = submission.actor
         self.leases.hold(active)
-        self.tasks.spawn(self.driver.drive, active)
+        try:
+            self.tasks.spawn(self.driver.drive, active)
+        except RuntimeError:
+            log.exception("Run %s has no thread. It is recovered when its lease lapses.", run.id)
+            self.leases.let_go(active)
+            follower.attach()
         return Sent(run, follower)
 
     def _store(

@@ -1,12 +1,14 @@
 """The periodic sweep for work left by a crash, a lost job or a deadline."""
 
+import logging
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import sqlalchemy as sa
 
 from flask_agora.budgets.ledger import Ledger
 from flask_agora.budgets.pricing import Pricing
@@ -20,14 +22,21 @@ from flask_agora.runs import lifecycle
 from flask_agora.runs.hooks import Hooks
 from flask_agora.runs.jobs import Jobs
 from flask_agora.runs.leases import Leases
+from flask_agora.runs.outbox import Job
 from flask_agora.runs.transaction import Fenced
 from flask_agora.store import rows
-from flask_agora.store.database import Store
+from flask_agora.store.database import UNAVAILABLE, Store
 from flask_agora.streams.hub import Hub
 from flask_agora.values.errors import Refusal
+from flask_agora.values.records import Run
 
+log = logging.getLogger(__name__)
+
+SWEEP = Job("sweep")
+"""How a worker sweeps. Its parent process forks, so it can have no sweeping thread."""
 _BATCH = 200
 _MAX_INTERVAL_SECONDS = 10
+_ASIDE_SECONDS = 60
 
 
 @dataclass
@@ -47,17 +56,27 @@ class Sweeper:
     def __post_init__(self) -> None:
         interval = min(self.settings.lease_seconds / 2, _MAX_INTERVAL_SECONDS)
         self.ticker = Ticker(self._tick, interval, "sweep")
+        self._aside: dict[str, float] = {}
+        """The ids of the rows that could not be recovered, each with the time of its next try."""
+        self._failed = False
+        self.jobs.handle(SWEEP, self._sweep_as_a_job)
+
+    @property
+    def failing(self) -> bool:
+        """Whether this process's last sweep failed, or had to set a row aside."""
+        return self._failed or bool(self._aside)
 
     def sweep(self) -> Counter[str]:
         """Safe in any number of processes at once. Returns how many of each thing it did."""
         done: Counter[str] = Counter()
-        for approval in self._lapsed(rows.approvals):
-            with suppress(Fenced, Refusal):  # The row has changed or been deleted meanwhile.
-                done["actions interrupted"] += self.attempts.recover_if_lapsed(approval)
-        for run in self._lapsed(rows.runs):
-            if not self.leases.holder_of(run):
-                self.jobs.start(lifecycle.RESUME, run.id, lifecycle.place_of(run))
-                done["runs recovered"] += 1
+        aside: dict[str, float] = {}
+        # Actions first: a run that is recovered finds its action settled.
+        done["actions interrupted"] = self._recover(
+            rows.approvals, self.attempts.recover_if_lapsed, aside
+        )
+        done["runs recovered"] = self._recover(rows.runs, self._resume, aside)
+        done["rows set aside"] = len(aside)
+        self._aside = aside
         done.update(job.swept_as for job in self.jobs.start_due())
         self.hub.log.prune()
         chores: list[Function] = [
@@ -67,20 +86,57 @@ class Sweeper:
         self.hooks.observe("sweep", [*chores, self.logins.sweep, *self.hooks.sweep])
         return +done
 
-    def _tick(self) -> bool:
-        if not self.shutdown.begun:
-            self.sweep()
-        return not self.shutdown.begun
+    def _sweep_as_a_job(self, _: str) -> None:
+        self.sweep()
 
-    def _lapsed(self, table: rows.Rows[Any]) -> Iterator[Any]:
-        column = table.c.lease_until
-        query = table.table.select().where(column <= time.time()).order_by(column, table.c.id)
-        page = query
+    def _tick(self) -> bool:
+        if self.shutdown.begun:
+            return False
+        try:
+            self.sweep()
+        except Exception:
+            self._failed = True
+            raise
+        self._failed = False
+        return True
+
+    def _resume(self, run: Run) -> bool:
+        if self.leases.holder_of(run):
+            return False
+        self.jobs.start(lifecycle.RESUME, run.id, lifecycle.place_of(run))
+        return True
+
+    def _recover(
+        self, table: rows.Rows[Any], recover: Callable[[Any], bool], aside: dict[str, float]
+    ) -> int:
+        """Read and recover each lapsed row on its own, so that a bad one stops no other."""
+        count = 0
+        for id in self._lapsed(table):
+            if self._aside.get(id, 0) > time.time():
+                aside[id] = self._aside[id]
+                continue
+            try:
+                with self.store.read() as connection:
+                    record = table.get(connection, id)
+                count += bool(record and recover(record))
+            except (Fenced, Refusal):
+                continue  # The row has changed or been deleted meanwhile.
+            except UNAVAILABLE:
+                raise
+            except Exception:
+                log.exception("Row %s of %s could not be recovered.", id, table.table.name)
+                aside[id] = time.time() + _ASIDE_SECONDS
+        return count
+
+    def _lapsed(self, table: rows.Rows[Any]) -> Iterator[str]:
+        until, id = table.c.lease_until, table.c.id
+        page = query = sa.select(until, id).where(until <= time.time()).order_by(until, id)
         while True:
             with self.store.read() as connection:
-                found = table.fetch(connection, page.limit(_BATCH))
-            yield from found
+                found = connection.execute(page.limit(_BATCH)).all()
+            yield from (row.id for row in found)
             if len(found) < _BATCH:
                 return
-            last = found[-1].lease_until
-            page = query.where((column > last) | ((column == last) & (table.c.id > found[-1].id)))
+            last = found[-1]
+            after = (until == last.lease_until) & (id > last.id)
+            page = query.where((until > last.lease_until) | after)

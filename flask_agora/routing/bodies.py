@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from flask_agora.host.arguments import problems
 from flask_agora.host.settings.core import Limits
-from flask_agora.messages import clean_all
+from flask_agora.messages import clean_all, is_deeper
 from flask_agora.values.errors import Refusal
 from flask_agora.values.shapes import Page
 
@@ -68,7 +68,8 @@ def read_json(limits: Limits) -> Any:
         raise too_deep from None
     except ValueError:
         raise Refusal(400, "invalid_json", "The body is not valid JSON.") from None
-    if raw.count(b"{") + raw.count(b"[") > limits.body_depth and _deeper(data, limits.body_depth):
+    most = limits.body_depth
+    if raw.count(b"{") + raw.count(b"[") > most and is_deeper(data, most):
         raise too_deep
     return clean_all(data)
 
@@ -84,15 +85,3 @@ def _read(most: int) -> bytes:
     if length > most:
         raise Refusal(413, "body_too_large", f"A body may have at most {most:,} bytes.")
     return raw
-
-
-def _deeper(data: Any, most: int) -> bool:
-    level = [data] if isinstance(data, dict | list) else []
-    for _ in range(most):
-        level = [
-            child
-            for node in level
-            for child in (node.values() if isinstance(node, dict) else node)
-            if isinstance(child, dict | list)
-        ]
-    return bool(level)

@@ -130,44 +130,48 @@ class Jobs:
         elif place == "task" or self.eager:
             self._tasks.spawn(self.run, *job)
         elif self.redis is not None:
-            self._enqueue(job)
+            enqueue(self.queue(), job)
         else:
             self._submit(self._workers, job)
-
-    def _enqueue(self, job: _Arguments) -> None:
-        """Does nothing if the same job is still in the queue."""
-        from redis import RedisError
-
-        key = _key(job)
-        try:
-            queue = self.queue()
-            # Job ids cannot be reused: RQ deletes a queued job when a running one with its id ends.
-            last = queue.connection.get(key)
-            if last is None or queue.get_job_position(last.decode()) is None:
-                job_id = queue.enqueue(
-                    ENTRY_POINT,
-                    args=job,
-                    description=key,
-                    # Tools have timeouts of their own, and RQ's would cut an action in half.
-                    job_timeout=-1,
-                    result_ttl=0,
-                    failure_ttl=_DAY,
-                ).id
-                queue.connection.set(key, job_id, ex=_DAY)
-        except RedisError as error:
-            log.warning("Could not enqueue %s, which will be sent again: %r", key, error)
 
     def _submit(self, pool: Pool, job: _Arguments) -> None:
         """Does nothing if the same job is still in the pool's queue."""
         if _key(job) not in self._waiting:
             self._waiting.add(_key(job))
-            pool.submit(partial(self._run_from_a_pool, job))
+            try:
+                pool.submit(partial(self._run_from_a_pool, job))
+            except RuntimeError:
+                self._waiting.discard(_key(job))
+                raise
 
     def _run_from_a_pool(self, job: _Arguments) -> None:
         self._waiting.discard(_key(job))
         # A job begun now could be cut off. A sweep elsewhere sends it again.
         if not self._shutdown.begun:
             self.run(*job)
+
+
+def enqueue(queue: Any, job: _Arguments) -> None:
+    """Does nothing if the same job is still in this RQ queue."""
+    from redis import RedisError
+
+    key = _key(job)
+    try:
+        # Job ids cannot be reused: RQ deletes a queued job when a running one with its id ends.
+        last = queue.connection.get(key)
+        if last is None or queue.get_job_position(last.decode()) is None:
+            job_id = queue.enqueue(
+                ENTRY_POINT,
+                args=job,
+                description=key,
+                # Tools have timeouts of their own, and RQ's would cut an action in half.
+                job_timeout=-1,
+                result_ttl=0,
+                failure_ttl=_DAY,
+            ).id
+            queue.connection.set(key, job_id, ex=_DAY)
+    except RedisError as error:
+        log.warning("Could not enqueue %s, which will be sent again: %r", key, error)
 
 
 def _key(job: _Arguments) -> str:

@@ -2,13 +2,13 @@
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-
-from pydantic_core import from_json
+from contextlib import contextmanager
 
 from flask_agora.host.tasks import Ticker, Wakeup
-from flask_agora.messages import encode, new_id
+from flask_agora.messages import decode, encode, new_id
 from flask_agora.streams.log import Log, LogEntry
 
 log = logging.getLogger(__name__)
@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 SHIP_SECONDS = 0.04
 BACKLOG = 2000
 """Entries kept for a reader that has fallen behind. Past that it gets a snapshot instead."""
+_BYPASS_SECONDS = 10
+"""How long after a failure of the log only the background tasks try it."""
 
 
 class Subscription:
@@ -52,6 +54,7 @@ class Hub:
         self._cursors: dict[str, str] = {}
         self._outbox: deque[tuple[str, LogEntry]] = deque()
         self._shipping = threading.Lock()
+        self._bypassed_until = 0.0
         self._shipper = Ticker(self._ship, SHIP_SECONDS, "write events for other processes")
         self._poller = Ticker(self._poll, SHIP_SECONDS, "read events from other processes")
 
@@ -85,8 +88,12 @@ class Hub:
         bodies: list[str] = []
         cursor = "0"
         try:
-            self._ship()
-            bodies, cursor = self.log.history(subscription.thread_id)
+            self._refuse_if_bypassed()
+            with self._shipping:
+                self._refuse_if_bypassed()
+                self._write_pending()
+            with self._using_log():
+                bodies, cursor = self.log.history(subscription.thread_id)
         except Exception as error:
             log.warning("Could not read the event log, so a snapshot replaces it: %r", error)
         with self._lock:
@@ -101,22 +108,42 @@ class Hub:
         except Exception as error:
             log.warning("Could not write events for other processes: %r", error)
 
+    def _refuse_if_bypassed(self) -> None:
+        """Readers would otherwise wait in line for a server that hangs."""
+        if time.monotonic() < self._bypassed_until:
+            raise ConnectionError("It has just failed.")
+
+    @contextmanager
+    def _using_log(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self._bypassed_until = time.monotonic() + _BYPASS_SECONDS
+            raise
+        self._bypassed_until = 0
+
     def _ship(self) -> bool:
         with self._shipping:
-            batch: dict[str, list[LogEntry]] = {}
-            for _ in range(len(self._outbox)):
-                thread_id, entry = self._outbox.popleft()
-                batch.setdefault(thread_id, []).append(entry)
-            # A batch that fails is dropped, which keeps memory flat. Readers see the gap.
-            if batch:
-                self.log.append(
-                    {key: self._origin + encode(each).decode() for key, each in batch.items()}
-                )
+            return self._write_pending()
+
+    def _write_pending(self) -> bool:
+        batch: dict[str, list[LogEntry]] = {}
+        for _ in range(len(self._outbox)):
+            thread_id, entry = self._outbox.popleft()
+            batch.setdefault(thread_id, []).append(entry)
+        # A batch that fails is dropped, which keeps memory flat. Readers see the gap.
+        if batch:
+            bodies = {key: self._origin + encode(each).decode() for key, each in batch.items()}
+            with self._using_log():
+                self.log.append(bodies)
         return bool(batch)
 
     def _poll(self) -> bool:
-        cursors = dict(self._cursors)
-        for thread_id, (bodies, cursor) in self.log.tail(cursors).items() if cursors else ():
+        if not (cursors := dict(self._cursors)):
+            return False
+        with self._using_log():
+            news = self.log.tail(cursors)
+        for thread_id, (bodies, cursor) in news.items():
             with self._lock:
                 if self._cursors.get(thread_id) != cursors[thread_id]:
                     continue
@@ -125,9 +152,9 @@ class Hub:
             for entry in _entries(body for body in bodies if not body.startswith(self._origin)):
                 for subscription in readers:
                     subscription.put(entry)
-        return bool(cursors)
+        return True
 
 
 def _entries(bodies: Iterable[str]) -> Iterator[LogEntry]:
     for body in bodies:
-        yield from map(LogEntry._make, from_json(body[body.index("[") :]))
+        yield from map(LogEntry._make, decode(body[body.index("[") :]))

@@ -45,6 +45,9 @@ def ready() -> Response:
         # Chat works without a worker, and proposals wait for one.
         status = "ok" if passed else "warn" if check is _worker else "fail"
         results.append({"name": name, "status": status})
+    # Not a failure: one bad row would take every process out of service.
+    if results[0]["status"] == "ok" and get_runtime().sweeper.failing:
+        results.append({"name": "sweeper", "status": "warn"})
     if any(result["status"] == "fail" for result in results):
         refusal = {"code": "not_ready", "message": "A readiness check failed."}
         return json_response({"status": "not_ready", "checks": results, **refusal}, 503)

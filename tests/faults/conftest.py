@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from tests.faults.deployment import Deployment, obey
+from tests.governance.conftest import desk, later, make_desk  # noqa: F401
 from tests.support.model_server import ModelServer
 
 

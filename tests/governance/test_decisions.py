@@ -251,7 +251,7 @@ def test_after_a_deploy_a_removed_or_changed_tool_fails_with_the_reason(make_des
     ran_after = stricter.host.add_refund(approver="finance")
 
     @reshaped.agora.action
-    def refund(number: int, amount: Decimal, in_cents: bool = True) -> None:
+    def refund(number: int, amount: Decimal, in_cents: bool) -> None:
         ran.append(amount)
 
     reasons = {

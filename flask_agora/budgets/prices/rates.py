@@ -11,7 +11,7 @@ CONSOLE = "console"
 SYNCED = "models.dev"
 RATE_NAMES = tuple(field.name for field in fields(Rates))
 _PLAUSIBLE = (Decimal("0.001"), Decimal(1000))
-_HIGHEST = Decimal(10) ** 9
+_HIGHEST = Decimal(10) ** 6
 
 
 class ModelPrice(NamedTuple):
@@ -59,4 +59,7 @@ def _rate(name: str, value: object) -> Decimal:
             return abs(rate)
     except ArithmeticError:
         pass
-    raise ValueError(f"{name!r} must be a price in USD per million tokens, not {value!r:.50}.")
+    raise ValueError(
+        f"{name!r} must be a price in USD per million tokens, not {value!r:.50}. "
+        f"It may be from 0 to {_HIGHEST:,}."
+    )

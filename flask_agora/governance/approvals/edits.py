@@ -10,7 +10,7 @@ from flask_agora.governance.policy import Requirement
 from flask_agora.governance.toolset import Toolset
 from flask_agora.host import amending
 from flask_agora.host.tools import REQUESTER
-from flask_agora.messages import Json, clean_all
+from flask_agora.messages import Json, clean_all, storable
 from flask_agora.runs.active import ActiveRuns
 from flask_agora.runs.active_call import ActiveCall
 from flask_agora.values.actors import Actor
@@ -37,7 +37,7 @@ class Edits:
         if approval.approver == REQUESTER and not is_requester(actor, approval):
             raise Refusal(403, "forbidden", "Only the requester may change these arguments.")
         try:
-            edit = self._admit(approval, clean_all(arguments))
+            edit = self._admit(approval, clean_all(storable(arguments)))
         except (ToolError, RunFailure) as error:
             raise Refusal(422, "invalid_arguments", str(error)) from error
         if edit is None:

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 _RIVAL_SECONDS = 0.05
 _OUTAGE_SECONDS = 1
+_DEPLOY_SECONDS = 900
+"""How long two versions of the host are taken to run side by side."""
 _a = rows.approvals.c
 _DECIDED_OF_RUN = (
     rows.approvals.table.select()
@@ -39,6 +41,10 @@ _DECIDED_OF_RUN = (
     .where((_a.status == "approved") | (_a.status == "executing"))
     .order_by(_a.created_at)
 )
+
+
+class _OtherVersion(ToolError):
+    """This process lacks the tool as it was proposed. In a rolling deploy, another may have it."""
 
 
 class _Checked(NamedTuple):
@@ -104,6 +110,8 @@ class Executor:
                 # Workers and eager callers are not kept waiting: the sweeper sends it again.
                 waits = approval.mode == "blocking" and not self.jobs.eager
                 return _OUTAGE_SECONDS if waits else None
+            if isinstance(verdict, _OtherVersion) and self._may_be_deploying(tx, approval):
+                return None
             if not _is_next_of_its_step(tx.connection, approval):
                 return None
             if isinstance(verdict, Exception):
@@ -120,13 +128,19 @@ class Executor:
             self._start_next(approval)
         return None
 
+    def _may_be_deploying(self, tx: Transaction, approval: Approval) -> bool:
+        until = (approval.decided_at or approval.created_at) + _DEPLOY_SECONDS
+        return not self.jobs.eager and tx.now < min(until, approval.expires_at)
+
     def _check_again(self, approval: Approval) -> _Checked | ToolError | RunFailure:
         """The whole gate, with the requester's rights, the tool and the policy as they are now."""
         run, record = self.runs.of_call(approval.call_row_id)
         try:
+            if not self.toolset.has(run, approval.tool):
+                raise _OtherVersion("The tool was removed.")
             tool = self.toolset.require(run, approval.tool)
-            if tool.fingerprint != approval.fingerprint:
-                raise ToolError("The tool's parameters have changed since it was proposed.")
+            if not tool.still_accepts(approval.fingerprint, approval.arguments):
+                raise _OtherVersion("The tool's parameters have changed since it was proposed.")
             call, needs = self.gate.readmit(run, record, tool, approval)
             if needs and not needs.is_met_by(
                 approval.approver, by_person=bool(approval.decided_by)

@@ -3,13 +3,12 @@
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import from_json
 from sqlalchemy.dialects import mysql
 from sqlalchemy.engine import Dialect
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.types import TypeDecorator, TypeEngine
 
-from flask_agora.messages import clean, encode
+from flask_agora.messages import clean, decode, encode
 from flask_agora.values.actors import MAX_ID_LENGTH
 
 metadata = sa.MetaData()
@@ -62,7 +61,7 @@ class JsonText(LongText):
         return None if value is None else encode(value).decode()
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else from_json(value)
+        return None if value is None else decode(value)
 
     def coerce_compared_value(self, op: Any, value: Any) -> TypeEngine[Any]:
         return LongText()
