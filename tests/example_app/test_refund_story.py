@@ -50,6 +50,8 @@ def test_a_refund_is_asked_for_approved_paid_once_and_shown(start, redis_url, sq
     expect(card).to_contain_text(re.compile(r"Already refunded\s*\$0.00"))
 
     # While the card waits, the customer takes a small refund of the same order in another chat.
+    # The console's polls get no answer meanwhile, so that its card is out of date at the click.
+    finance.route("**/dashboard/approvals*", lambda route: route.fulfill(status=204))
     other = customer.context.new_page()
     other.goto(f"{web.url}/agent/")
     say(other, "Please refund $5 of order 1003")
@@ -64,6 +66,7 @@ def test_a_refund_is_asked_for_approved_paid_once_and_shown(start, redis_url, sq
     assert_accessible(finance)
     button(finance, "Approve").click()
     expect(chat.locator(".approval .badge")).to_have_text("Approved")
+    finance.unroute_all()
 
     # Only a worker executes it, and there has been none so far.
     worker = start(RqWorker(APP, redis_url, env=env))

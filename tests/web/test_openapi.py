@@ -105,7 +105,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_of_another_shape(ids):
     # A thread's own stream never ends.
     schema = schema.exclude(path="/threads/{id}/stream")
     found = [result.ok() for result in schema.get_all_operations()]
-    answered, failures = set(), {}
+    answered, failures, paths = set(), {}, {operation.path for operation in found}
     for operation in sorted(found, key=harm):
         real = {name: known[word] for word, name in re.findall(r"(\w+)/{(\w+)}", operation.path)}
         modes = (operation.as_strategy(generation_mode=m) for m in schemathesis.GenerationMode)
@@ -122,6 +122,8 @@ def test_schemathesis_finds_no_server_error_and_no_answer_of_another_shape(ids):
         def check(real, case, made_up):
             if not made_up:
                 case.path_parameters = real
+            # An id such as "mine" would reach another route.
+            hypothesis.assume(not real or case.formatted_path not in paths)
             response = case.call_and_validate(headers={"X-User": "root"}, checks=CHECKS)
             if response.status_code < 300:
                 answered.add(case.operation.label)
