@@ -1,4 +1,4 @@
-"""A request's ``messages``, written so that a turn translates only what is new in its thread."""
+"""A request's history, written so that a turn translates only what is new in its thread."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -12,6 +12,8 @@ _OPEN = 2
 
 class Conversation(ABC):
     """The last messages are `open` to change. Earlier ones are kept as encoded JSON."""
+
+    field = "messages"
 
     def __init__(self) -> None:
         self.finished: tuple[bytes, ...] = ()
@@ -41,4 +43,4 @@ class Conversation(ABC):
     def encode(self, fields: Json, last: list[Json]) -> bytes:
         """An object with the `fields`, and with `last` in the place of the open messages."""
         start, end = encode(fields)[:-1], encode(last)[1:]
-        return b"".join((start, b',"messages":[', *self.finished, end, b"}"))
+        return b"".join((start, f',"{self.field}":['.encode(), *self.finished, end, b"}"))

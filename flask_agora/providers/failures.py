@@ -23,6 +23,7 @@ _TOO_LONG = re.compile(
 _OUT_OF_CREDIT = re.compile(
     r"insufficient_quota|credit.balance|spend_limit_(reached|exceeded)|API usage limits"
 )
+_THINKING = re.compile(r"thinking|signature|encrypted.content|of type \W+reasoning", re.I)
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -60,7 +61,7 @@ def translated() -> Iterator[None]:
 def refuses_thinking(error: Exception) -> bool:
     """Whether the request may pass once the thinking of earlier replies is left out."""
     is_invalid = getattr(error, "status_code", None) == 400
-    return is_invalid and bool(re.search("thinking|signature", _said(error)))
+    return is_invalid and bool(_THINKING.search(_said(error)))
 
 
 def _said(error: Exception) -> str:
@@ -82,13 +83,13 @@ def _from_exception(error: Exception) -> ProviderError:
     return ProviderError("model_error", "The model call failed.")
 
 
-def from_event(error: Any) -> ProviderError:
+def from_event(error: Any, status: int | None = None) -> ProviderError:
     """For an error inside a stream that began with status 200."""
     log.warning("The model's provider broke off its reply: %.2000s", error)
     fields = error if isinstance(error, dict) else {}
     code = fields.get("code")
-    status = code if isinstance(code, int) else _STATUS_OF_TYPE.get(str(fields.get("type")), 500)
-    return _from_status(status, str(error))
+    named = code if isinstance(code, int) else _STATUS_OF_TYPE.get(str(fields.get("type")), 500)
+    return _from_status(status or named, str(error))
 
 
 def _from_status(status: int, detail: str) -> ProviderError:

@@ -1,10 +1,9 @@
 """A request's instructions, tools and history, as the Chat Completions API takes them."""
 
-import hashlib
 import re
 
-from flask_agora.messages import Json, Message, Part, encode
-from flask_agora.providers import wire
+from flask_agora.messages import Json, Message, Part
+from flask_agora.providers import openai_parts, wire
 from flask_agora.providers.base import ModelRequest, ToolSpec
 from flask_agora.providers.conversation import Conversation
 
@@ -17,7 +16,7 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 """Gemini refuses a step without a signature, and takes this one for calls that it did not make."""
 
 
-def request_body(request: ModelRequest, origin: str, fields: Json, *, replay: bool = True) -> bytes:
+def request_body(request: ModelRequest, origin: str, fields: Json, *, replay: bool) -> bytes:
     """The `fields`, with ``messages``, ``tools`` and ``tool_choice``."""
     given = origin, request.system, bool(request.tools), replay
     prompt = Prompt(*given).through(request, given)
@@ -37,6 +36,7 @@ class Prompt(Conversation):
         super().__init__()
         self._origin, self._has_tools, self._replay = origin, has_tools, replay
         self._is_mistral = bool(_MISTRAL.search(origin))
+        self._call_id = _MISTRAL_CALL_ID if self._is_mistral else _CALL_ID
         if system.strip():
             self.say("system", system)
 
@@ -70,7 +70,7 @@ class Prompt(Conversation):
                 self._add_result(part)
             elif part["type"] == "file":
                 self.say("user", [_file(part)])
-            elif text := _text(part):
+            elif text := openai_parts.text(part):
                 self.say("user", text)
 
     def _add_result(self, part: Part) -> None:
@@ -90,7 +90,7 @@ class Prompt(Conversation):
                 own = part if self._replay and part.get("origin") == self._origin else own
             elif part["type"] == "call" and self._has_tools:
                 calls.append(part)
-            elif text := _text(part):
+            elif text := openai_parts.text(part):
                 self.say("assistant", text)
         if not calls:
             return
@@ -103,35 +103,21 @@ class Prompt(Conversation):
         self.open[-1] |= {**own.get("block", {}), "tool_calls": sent}
 
     def _call(self, part: Part, extra: Json | None) -> Json:
-        arguments = encode(wire.sendable_arguments(part)).decode()
-        function = {"name": wire.sendable_name(part), "arguments": arguments}
-        call = {"id": self._fitted(part["id"]), "type": "function", "function": function}
+        id = openai_parts.fitted_id(part["id"], self._call_id)
+        call = {"id": id, "type": "function", "function": openai_parts.function(part)}
         return call | {"extra_content": extra} if extra else call
 
     def _result(self, part: Part) -> Json:
-        text = part["text"] if part["text"].strip() else wire.NO_OUTPUT
-        content = f"Error: {text}" if part.get("error") else text
-        return {"role": "tool", "tool_call_id": self._fitted(part["call_id"]), "content": content}
-
-    def _fitted(self, id: str) -> str:
-        """An id that another provider made may be too long for this one."""
-        accepted = (_MISTRAL_CALL_ID if self._is_mistral else _CALL_ID).fullmatch(id)
-        return id if accepted else hashlib.sha256(id.encode()).hexdigest()[:9]
+        id = openai_parts.fitted_id(part["call_id"], self._call_id)
+        return {"role": "tool", "tool_call_id": id, "content": openai_parts.output(part)}
 
 
 def _as_list(content: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def _text(part: Part) -> str:
-    if part["type"] in ("call", "result"):
-        return wire.as_text(part)
-    text: str = part["text"] if part["type"] in ("text", "context") else ""
-    return "" if text.isspace() else text
-
-
 def _file(part: Part) -> Json:
-    url = f"data:{part['media_type']};base64,{part['data']}"
+    url = openai_parts.data_url(part)
     if part["media_type"].startswith("image/"):
         return {"type": "image_url", "image_url": {"url": url}}
     return {"type": "file", "file": {"filename": part["name"], "file_data": url}}

@@ -3,16 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from flask_agora.messages import (
-    Json,
-    Message,
-    Part,
-    call_part,
-    estimate_tokens,
-    text_part,
-    text_tokens,
-)
-from flask_agora.providers import failures, wire
+from flask_agora.messages import Json, Part, call_part, text_part
+from flask_agora.providers import failures, openai_usage, wire
 from flask_agora.providers.base import (
     CallDelta,
     CallStart,
@@ -49,7 +41,7 @@ class _Call:
 
 class ReplyReader:
     def __init__(self, request: ModelRequest, origin: str) -> None:
-        self.origin = origin
+        self._origin = origin
         self._request = request
         self._text: list[str] = []
         self._thinking: list[str] = []
@@ -69,7 +61,8 @@ class ReplyReader:
                 continue
             event = wire.decode(data)
             if event.get("usage"):
-                self._usage = _usage(event["usage"])
+                counts = event["usage"]
+                self._usage = openai_usage.reported(counts, "prompt_tokens", "completion_tokens")
                 yield self._usage
             if event.get("error"):
                 raise failures.from_event(event["error"])
@@ -86,7 +79,7 @@ class ReplyReader:
         for call in self._calls:
             parts.append(call_part(call.id, call.name, wire.parse_arguments("".join(call.pieces))))
         stop = "refusal" if self._refused else _STOPS.get(str(self._finish), "end")
-        return wire.reply(parts, stop, self._usage or self._estimate(parts))
+        return wire.reply(parts, stop, self._usage or openai_usage.estimated(self._request, parts))
 
     def _take(self, delta: Json) -> Iterator[Chunk]:
         name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
@@ -154,29 +147,10 @@ class ReplyReader:
         extras = {call.id: call.extra for call in self._calls if call.extra}
         if not (text or block or extras):
             return None
-        part = {"type": "opaque", "origin": self.origin, "block": block, "text": text}
+        part = {"type": "opaque", "origin": self._origin, "block": block, "text": text}
         return part | {"calls": extras}
-
-    def _estimate(self, parts: list[Part]) -> Usage:
-        """A server that reports no usage must not be free under a token budget."""
-        request = self._request
-        fixed = text_tokens(request.system + str(request.tools))
-        output = estimate_tokens([Message("assistant", parts)])
-        return Usage(fixed + estimate_tokens(request.messages), output)
 
 
 def _whole(detail: Json, pieces: list[str]) -> Json:
     name = _TEXT_OF_DETAIL.get(detail.get("type", ""))
     return detail | {name: "".join(pieces)} if name else detail
-
-
-def _usage(usage: Json) -> Usage:
-    details = usage.get("prompt_tokens_details") or {}
-    read = details.get("cached_tokens") or 0
-    # The first is OpenAI's and OpenRouter's name, the second Vercel's.
-    written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0
-    prompt = usage.get("prompt_tokens") or 0
-    # Gemini and Grok count reasoning in the total alone.
-    output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
-    fresh = max(prompt - read - written, 0)
-    return Usage(fresh, output, read, written, reported_cost=wire.reported_cost(usage))

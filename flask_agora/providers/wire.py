@@ -1,4 +1,4 @@
-"""What both APIs have in common: server-sent events, calls, and a few fixed texts."""
+"""What the APIs have in common: server-sent events, calls, and a few fixed texts."""
 
 import json
 import math
@@ -30,7 +30,7 @@ def model_id(model: object) -> str:
 
 
 def event_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Each ``data:`` line of an event stream. Both APIs put one JSON value on one line."""
+    """Each ``data:`` line of an event stream. Every API puts one JSON value on one line."""
     held: list[bytes] = []
     for chunk in chunks:
         if held:

@@ -8,8 +8,15 @@ from flask_agora.providers import AnthropicProvider, OpenAIProvider
 from flask_agora.providers.base import ModelRequest, ToolSpec
 from tests.providers.other_apis import Bedrock, ChatCompletions, Vertex
 from tests.support.model_server import Handler, ModelServer
+from tests.support.responses_api import Responses
 
-HANDLERS = {"anthropic": Handler, "openai": ChatCompletions, "bedrock": Bedrock, "vertex": Vertex}
+HANDLERS = {
+    "anthropic": Handler,
+    "openai": ChatCompletions,
+    "responses": Responses,
+    "bedrock": Bedrock,
+    "vertex": Vertex,
+}
 TOOLS = [ToolSpec("find", "Find an order.", {"type": "object", "properties": {}})]
 
 
@@ -26,7 +33,9 @@ class Chat:
 
     def build(self, model=None, region="us-east-1", **options):
         url = self.server.url
-        if self.api == "openai":
+        if self.api == "responses":
+            options["api"] = "responses"
+        if self.api in ("openai", "responses"):
             return OpenAIProvider(model or "some-model", base_url=f"{url}/v1", **options)
         import anthropic
 

@@ -164,7 +164,9 @@ def test_a_missing_key_is_named_and_works_once_it_is_set(chat, monkeypatch):
     assert chat.turn().stop == "end"
 
 
-@pytest.mark.parametrize(("api", "default"), [("anthropic", "test-key"), ("openai", "none")])
+@pytest.mark.parametrize(
+    ("api", "default"), [("anthropic", "test-key"), ("openai", "none"), ("responses", "none")]
+)
 def test_each_tenant_calls_with_its_own_key(chat_on, api, default):
     chat = chat_on(api)
     chat.provider = chat.build(api_key={"a": "key-a", "b": "key-b"}.get)

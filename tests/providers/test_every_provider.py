@@ -23,7 +23,7 @@ from flask_agora.values.memo import Memo
 from tests.support.model_server import Hold, answer, call, http_error, redacted, thinking
 
 
-@pytest.fixture(params=["anthropic", "openai", "bedrock", "vertex"])
+@pytest.fixture(params=["anthropic", "openai", "responses", "bedrock", "vertex"])
 def chat(request, chat_on):
     return chat_on(request.param)
 
@@ -106,7 +106,7 @@ def test_thinking_streams_and_goes_back_with_the_calls_that_it_led_to(chat):
     assert "Let me see." in json.dumps(chat.sent)
 
 
-@pytest.mark.parametrize("other", ["anthropic", "openai"])
+@pytest.mark.parametrize("other", ["anthropic", "openai", "responses"])
 def test_after_a_change_of_provider_text_and_calls_remain_and_thinking_does_not(
     chat, chat_on, other
 ):
@@ -145,7 +145,7 @@ def test_context_and_files_reach_the_model(chat):
     chat.messages.append(Message("user", [context_part("It is Monday."), *files]))
     chat.turn()
     assert chat.sent.text == "It is Monday.\nHi"
-    assert len(chat.sent["messages"][-1]["content"]) == 4
+    assert len(chat.sent.messages[-1]["content"]) == 4
     assert all(file["data"] in json.dumps(chat.sent) for file in files)
 
 
@@ -189,7 +189,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("api", ["anthropic", "openai"])
+@pytest.mark.parametrize("api", ["anthropic", "openai", "responses"])
 @pytest.mark.parametrize("change", CHANGES)
 def test_what_is_remembered_of_earlier_requests_never_changes_one(chat_on, api, change):
     chat, memo = chat_on(api), Memo()

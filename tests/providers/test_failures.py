@@ -11,7 +11,7 @@ from tests.providers.conftest import HANDLERS
 from tests.support.model_server import Handler, http_error
 
 
-@pytest.fixture(params=["anthropic", "openai"])
+@pytest.fixture(params=["anthropic", "openai", "responses"])
 def chat(request, chat_on):
     return chat_on(request.param)
 

@@ -127,6 +127,10 @@ class Request(dict):
     """The client's port, which tells one connection from another."""
 
     @property
+    def messages(self):
+        return self["messages"]
+
+    @property
     def system(self):
         return "".join(block["text"] for block in blocks_of(self.get("system", [])))
 
@@ -160,6 +164,7 @@ class Handler(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    request_class = Request
 
     def log_message(self, *arguments):
         pass
@@ -191,7 +196,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def parse(self, raw):
         try:
-            request = Request(json.loads(raw.decode()))
+            request = self.request_class(json.loads(raw.decode()))
             json.dumps(request, ensure_ascii=False, allow_nan=False).encode()
         except ValueError as error:
             raise Invalid(f"The request body is not valid JSON: {error}") from error
