@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from flask_agora.messages import Json, Part, call_part, text_part
+from flask_agora.messages import Json, Part, call_part, encode, text_part
 from flask_agora.providers import failures, openai_usage, wire
 from flask_agora.providers.base import (
     CallDelta,
@@ -38,6 +38,20 @@ class _Call:
     extra: Json | None = None
     """Gemini's signature of the thinking behind the call."""
 
+    @property
+    def is_whole(self) -> bool:
+        text = "".join(self.pieces).strip()
+        return text.endswith("}") and isinstance(wire.parse_arguments(text), dict)
+
+    def ends_before(self, id: str | None, name: str | None, arguments: str) -> bool:
+        """Some servers give parallel calls one index or none, and some give them no id either."""
+        if id or self.their_id:
+            return bool(name and id and id != self.their_id)
+        # A repeated name is no sign of a new call, since some servers put it in every piece.
+        if name and self.name and name != self.name:
+            return True
+        return arguments.lstrip().startswith("{") and self.is_whole
+
 
 class ReplyReader:
     def __init__(self, request: ModelRequest, origin: str) -> None:
@@ -52,12 +66,14 @@ class ReplyReader:
         self._calls: list[_Call] = []
         self._open_calls: dict[int | None, _Call] = {}
         self._refused = False
+        self._done = False
         self._finish: str | None = None
         self._usage: Usage | None = None
 
     def read(self, events: Iterable[bytes]) -> Iterator[Chunk]:
         for data in events:
             if data.strip() in (b"[DONE]", b""):
+                self._done |= b"[DONE]" in data
                 continue
             event = wire.decode(data)
             if event.get("usage"):
@@ -71,15 +87,22 @@ class ReplyReader:
                 yield from self._take(choice.get("delta") or {})
 
     def reply(self) -> Reply:
-        if self._finish in _BROKEN_OFF:
+        finish = self._finish or ("tool_calls" if self._calls_are_whole() else None)
+        if finish in _BROKEN_OFF:
             raise failures.interrupted("the stream ended before the reply did")
         parts = [part] if (part := self._opaque()) else []
         if self._text:
             parts.append(text_part("".join(self._text)))
         for call in self._calls:
             parts.append(call_part(call.id, call.name, wire.parse_arguments("".join(call.pieces))))
-        stop = "refusal" if self._refused else _STOPS.get(str(self._finish), "end")
+        stop = "refusal" if self._refused else _STOPS.get(str(finish), "end")
         return wire.reply(parts, stop, self._usage or openai_usage.estimated(self._request, parts))
+
+    def _calls_are_whole(self) -> bool:
+        """A call with no arguments may yet get some, until the server says that it is done."""
+        return bool(self._calls) and all(
+            call.is_whole or (self._done and not call.pieces) for call in self._calls
+        )
 
     def _take(self, delta: Json) -> Iterator[Chunk]:
         name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
@@ -109,20 +132,18 @@ class ReplyReader:
 
     def _extend_call(self, piece: Json) -> Iterator[Chunk]:
         function = piece.get("function") or {}
+        id, name, text = piece.get("id"), function.get("name"), function.get("arguments") or ""
+        if not isinstance(text, str):
+            text = encode(text).decode()
         call = self._open_calls.get(piece.get("index"))
-        # Some servers give parallel calls one index, and tell them apart by id.
-        if call is None or (
-            function.get("name") and piece.get("id") not in (None, "", call.their_id)
-        ):
-            call = _Call(
-                piece.get("id"), self._ids.unique(piece.get("id")), function.get("name") or ""
-            )
+        if call is None or call.ends_before(id, name, text):
+            call = _Call(id, self._ids.unique(id), name or (call.name if call else ""))
             self._open_calls[piece.get("index")] = call
             self._calls.append(call)
             yield CallStart(call.id, call.name)
-        call.name = call.name or function.get("name") or ""
+        call.name = call.name or name or ""
         call.extra = piece.get("extra_content") or call.extra
-        if text := function.get("arguments"):
+        if text:
             call.pieces.append(text)
             yield CallDelta(call.id, text)
 

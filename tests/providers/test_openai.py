@@ -73,6 +73,41 @@ def test_calls_count_when_the_server_says_stop_or_gives_them_one_index(chat):
     assert [part["arguments"] for part in reply.parts] == [{"n": "a"}, {"n": "b"}]
 
 
+def piece(name, arguments):
+    return delta(tool_calls=[{"function": {"name": name, "arguments": arguments}}])
+
+
+@pytest.mark.parametrize(
+    ("pieces", "calls"),
+    [
+        ([("a", '{"n": 1}'), ("a", '{"n": 2}')], [("a", {"n": 1}), ("a", {"n": 2})]),
+        ([("a", ""), ("b", ""), (None, '{"n": 2}')], [("a", {}), ("b", {"n": 2})]),
+        ([("a", "{}"), ("a", ""), (None, '{"n": 2}')], [("a", {}), ("a", {"n": 2})]),
+        ([("a", '{"n":'), ("a", "{}"), ("a", "}"), ("a", "")], [("a", {"n": {}})]),
+        ([("a", {"n": 1}), ("b", {})], [("a", {"n": 1}), ("b", {})]),
+    ],
+    ids=["whole", "two names", "in pieces", "one call that repeats its name", "objects"],
+)
+def test_calls_with_no_index_and_no_id_are_told_apart(chat, pieces, calls):
+    reply = chat.turn([piece(*each) for each in pieces])
+    assert [(part["name"], part["arguments"]) for part in reply.parts] == calls
+    assert chat.step("Done.").stop == "end"
+
+
+@pytest.mark.parametrize(("arguments", "fault"), [('{"n": 1}', None), ("", None), ("{}", "end")])
+def test_a_whole_call_needs_no_finish_reason(chat, monkeypatch, arguments, fault):
+    monkeypatch.setitem(FINISH_REASONS, "end_turn", None)
+    assert chat.turn(answer(piece("find", arguments), fault=fault)).stop == "calls"
+
+
+@pytest.mark.parametrize(("arguments", "fault"), [('{"n": {}', None), ("", "end"), ("{}", "cut")])
+def test_a_call_that_may_be_cut_short_is_retried(chat, monkeypatch, arguments, fault):
+    monkeypatch.setitem(FINISH_REASONS, "end_turn", None)
+    with pytest.raises(ProviderError) as caught:
+        chat.turn(answer(piece("find", arguments), fault=fault))
+    assert caught.value.retryable
+
+
 def test_signed_reasoning_from_a_gateway_goes_back_whole(chat):
     pieces = [{"text": "Let "}, {"text": "me."}, {"signature": "sig"}]
     kind = {"type": "reasoning.text", "index": 0}
