@@ -3,16 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from flask_agora.messages import (
-    Json,
-    Message,
-    Part,
-    call_part,
-    estimate_tokens,
-    text_part,
-    text_tokens,
-)
-from flask_agora.providers import failures, wire
+from flask_agora.messages import Json, Part, call_part, encode, text_part
+from flask_agora.providers import failures, openai_usage, wire
 from flask_agora.providers.base import (
     CallDelta,
     CallStart,
@@ -46,10 +38,24 @@ class _Call:
     extra: Json | None = None
     """Gemini's signature of the thinking behind the call."""
 
+    @property
+    def is_whole(self) -> bool:
+        text = "".join(self.pieces).strip()
+        return text.endswith("}") and isinstance(wire.parse_arguments(text), dict)
+
+    def ends_before(self, id: str | None, name: str | None, arguments: str) -> bool:
+        """Some servers give parallel calls one index or none, and some give them no id either."""
+        if id or self.their_id:
+            return bool(name and id and id != self.their_id)
+        # A repeated name is no sign of a new call, since some servers put it in every piece.
+        if name and self.name and name != self.name:
+            return True
+        return arguments.lstrip().startswith("{") and self.is_whole
+
 
 class ReplyReader:
     def __init__(self, request: ModelRequest, origin: str) -> None:
-        self.origin = origin
+        self._origin = origin
         self._request = request
         self._text: list[str] = []
         self._thinking: list[str] = []
@@ -60,16 +66,19 @@ class ReplyReader:
         self._calls: list[_Call] = []
         self._open_calls: dict[int | None, _Call] = {}
         self._refused = False
+        self._done = False
         self._finish: str | None = None
         self._usage: Usage | None = None
 
     def read(self, events: Iterable[bytes]) -> Iterator[Chunk]:
         for data in events:
             if data.strip() in (b"[DONE]", b""):
+                self._done |= b"[DONE]" in data
                 continue
             event = wire.decode(data)
             if event.get("usage"):
-                self._usage = _usage(event["usage"])
+                counts = event["usage"]
+                self._usage = openai_usage.reported(counts, "prompt_tokens", "completion_tokens")
                 yield self._usage
             if event.get("error"):
                 raise failures.from_event(event["error"])
@@ -78,15 +87,22 @@ class ReplyReader:
                 yield from self._take(choice.get("delta") or {})
 
     def reply(self) -> Reply:
-        if self._finish in _BROKEN_OFF:
+        finish = self._finish or ("tool_calls" if self._calls_are_whole() else None)
+        if finish in _BROKEN_OFF:
             raise failures.interrupted("the stream ended before the reply did")
         parts = [part] if (part := self._opaque()) else []
         if self._text:
             parts.append(text_part("".join(self._text)))
         for call in self._calls:
             parts.append(call_part(call.id, call.name, wire.parse_arguments("".join(call.pieces))))
-        stop = "refusal" if self._refused else _STOPS.get(str(self._finish), "end")
-        return wire.reply(parts, stop, self._usage or self._estimate(parts))
+        stop = "refusal" if self._refused else _STOPS.get(str(finish), "end")
+        return wire.reply(parts, stop, self._usage or openai_usage.estimated(self._request, parts))
+
+    def _calls_are_whole(self) -> bool:
+        """A call with no arguments may yet get some, until the server says that it is done."""
+        return bool(self._calls) and all(
+            call.is_whole or (self._done and not call.pieces) for call in self._calls
+        )
 
     def _take(self, delta: Json) -> Iterator[Chunk]:
         name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
@@ -116,20 +132,18 @@ class ReplyReader:
 
     def _extend_call(self, piece: Json) -> Iterator[Chunk]:
         function = piece.get("function") or {}
+        id, name, text = piece.get("id"), function.get("name"), function.get("arguments") or ""
+        if not isinstance(text, str):
+            text = encode(text).decode()
         call = self._open_calls.get(piece.get("index"))
-        # Some servers give parallel calls one index, and tell them apart by id.
-        if call is None or (
-            function.get("name") and piece.get("id") not in (None, "", call.their_id)
-        ):
-            call = _Call(
-                piece.get("id"), self._ids.unique(piece.get("id")), function.get("name") or ""
-            )
+        if call is None or call.ends_before(id, name, text):
+            call = _Call(id, self._ids.unique(id), name or (call.name if call else ""))
             self._open_calls[piece.get("index")] = call
             self._calls.append(call)
             yield CallStart(call.id, call.name)
-        call.name = call.name or function.get("name") or ""
+        call.name = call.name or name or ""
         call.extra = piece.get("extra_content") or call.extra
-        if text := function.get("arguments"):
+        if text:
             call.pieces.append(text)
             yield CallDelta(call.id, text)
 
@@ -154,29 +168,10 @@ class ReplyReader:
         extras = {call.id: call.extra for call in self._calls if call.extra}
         if not (text or block or extras):
             return None
-        part = {"type": "opaque", "origin": self.origin, "block": block, "text": text}
+        part = {"type": "opaque", "origin": self._origin, "block": block, "text": text}
         return part | {"calls": extras}
-
-    def _estimate(self, parts: list[Part]) -> Usage:
-        """A server that reports no usage must not be free under a token budget."""
-        request = self._request
-        fixed = text_tokens(request.system + str(request.tools))
-        output = estimate_tokens([Message("assistant", parts)])
-        return Usage(fixed + estimate_tokens(request.messages), output)
 
 
 def _whole(detail: Json, pieces: list[str]) -> Json:
     name = _TEXT_OF_DETAIL.get(detail.get("type", ""))
     return detail | {name: "".join(pieces)} if name else detail
-
-
-def _usage(usage: Json) -> Usage:
-    details = usage.get("prompt_tokens_details") or {}
-    read = details.get("cached_tokens") or 0
-    # The first is OpenAI's and OpenRouter's name, the second Vercel's.
-    written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0
-    prompt = usage.get("prompt_tokens") or 0
-    # Gemini and Grok count reasoning in the total alone.
-    output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
-    fresh = max(prompt - read - written, 0)
-    return Usage(fresh, output, read, written, reported_cost=wire.reported_cost(usage))
