@@ -23,6 +23,10 @@ def check_tools(
                 f"The action {tool.name!r} is atomic, which needs Flask-SQLAlchemy's db.session. "
                 "Set that up on this app, or take atomic=True away."
             )
+    if declarations.exposed and "sqlalchemy" not in app.extensions:
+        raise ConfigurationError(
+            "agora.expose searches through Flask-SQLAlchemy's db.session. Set that up on this app."
+        )
     names = {*tools, *feature_tools}
     for rule in settings.section(PermissionSettings).permissions:
         # Imported tools, named server__tool, are known only once their server answers.

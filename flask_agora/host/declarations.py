@@ -8,6 +8,7 @@ from typing import TypeVar
 from werkzeug.exceptions import BadRequestKeyError, HTTPException
 
 from flask_agora.host.agents import Agent
+from flask_agora.host.exposing.records import ExposedFields
 from flask_agora.host.functions import Function, checked, innermost, name_of
 from flask_agora.host.hooks import Hook
 from flask_agora.host.json_values import text_of
@@ -42,6 +43,7 @@ class Declarations:
         self.default_agent = default
         self.agents = {default.name: default}
         self.tools: dict[str, Tool] = {}
+        self.exposed = ExposedFields()
         self.hooks: list[Hook] = []
         self.callback: dict[str, Function] = {}
         """The callbacks that may be declared only once, by the name of their decorator."""

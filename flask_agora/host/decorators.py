@@ -5,9 +5,10 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from flask_agora.host.agents import Agent
 from flask_agora.host.declarations import Declarations, OutputProcessor
+from flask_agora.host.exposing.search import Search
 from flask_agora.host.functions import Function, checked, name_of
 from flask_agora.host.hooks import host_hook, host_hooks, require_hook_name
-from flask_agora.host.tools import Nobody, Tool
+from flask_agora.host.tools import Nobody, Tool, check_name
 from flask_agora.values.errors import ConfigurationError
 from flask_agora.values.records import Mode
 
@@ -15,14 +16,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 P = TypeVar("P")
 
 
-class ToolOptions(TypedDict, total=False):
-    name: str
+class ExposeOptions(TypedDict, total=False):
     description: str
     roles: Iterable[Any] | None
     timeout: float | None
     anonymous: bool
     max_result: int | None
     present: Function | None
+
+
+class ToolOptions(ExposeOptions, total=False):
+    name: str
     command: str | None
     path: str | None
 
@@ -71,6 +75,28 @@ class Decorators:
     def action(self, function: Any = None, /, **options: Any) -> Any:
         """Declare a side effect, which waits for approval."""
         return self._declare(function, "action", options, ActionOptions)
+
+    def expose(
+        self,
+        mapped: type,
+        /,
+        *,
+        fields: Iterable[str],
+        scope: Callable[[], Any],
+        name: str | None = None,
+        **options: Unpack[ExposeOptions],
+    ) -> None:
+        """Declare the read ``search_<name>`` over the rows that match the condition ``scope()``.
+
+        Any tool may then return a record of the class, which is shown as its ``fields``.
+        """
+        refuse_unknown(options, ExposeOptions)
+        search = Search(mapped, fields, scope)
+        name = search.default_name if name is None else name
+        check_name(name, "a search")
+        options.setdefault("description", search.description(name))
+        self.tool(name=f"search_{name}", **options)(search.function())
+        self._declarations.exposed.add(mapped, search.field_names)
 
     def errorhandler(self, exception: type[Exception]) -> Callable[[F], F]:
         """``(error) -> str``: such an exception is a refusal, and the model reads the text."""

@@ -57,6 +57,13 @@ def parameters(function: Function) -> list[inspect.Parameter]:
     return [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
 
 
+def required_names(function: Function) -> list[str]:
+    """The `parameters` that a caller must pass."""
+    return [
+        p.name for p in parameters(function) if p.default is p.empty and p.kind is not p.VAR_KEYWORD
+    ]
+
+
 def type_hints(function: Function) -> dict[str, Any]:
     """The hints of `parameters` only: the return type may be imported just for type checking."""
     inner = innermost(function)

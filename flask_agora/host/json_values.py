@@ -1,21 +1,25 @@
 """Turns what a host's function returns into JSON. An object's ``repr`` is never the answer."""
 
+import copy
 import dataclasses
+from collections import deque
 from collections.abc import Iterable, Mapping, Set
 from datetime import date
 from decimal import Decimal
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 from werkzeug.wrappers import Response
 
 from flask_agora.compat import unproxied
+from flask_agora.host.exposing.records import exposed_fields
 from flask_agora.messages import clean
 from flask_agora.values.errors import HostMistake
 
 _AS_IS = frozenset({int, float, bool, type(None), Decimal, date})
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 class NotJson(HostMistake):
@@ -77,16 +81,16 @@ def _plain_key(key: Any) -> Any:
 
 
 def _converted(value: Any) -> Any:
-    _refuse_record(value)
+    if _is_record(value):
+        return _record(value)
     if (response := response_in(value)) is not None:
         return _body_of(response)
     if isinstance(value, sa.Row):
         return _plain(value._asdict())
     if isinstance(value, Mapping):
         return _plain(dict(value))
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        _refuse_records_in(value)
-        return _plain(to_jsonable_python(value, fallback=_converted))
+    if _is_structure(value):
+        return _plain(_structure(value))
     if isinstance(value, Set):
         # Sort, so that a preview is the same in every process.
         return sorted(map(_plain, value), key=str)
@@ -122,24 +126,60 @@ def _body_of(response: Response) -> Any:
     return clean(response.get_data(as_text=True))
 
 
-def _refuse_record(value: Any) -> None:
-    """Refuse an ORM record: some columns, such as a password hash, are not for the model."""
-    if sa.inspect(type(value), raiseerr=False) is not None:
-        name = type(value).__name__
-        raise NotJson(f"the ORM record {name}", "Return a dict of the columns that may be shown.")
+def _is_record(value: Any) -> bool:
+    return sa.inspect(type(value), raiseerr=False) is not None
 
 
-def _refuse_records_in(value: Any) -> None:
-    """pydantic would dump every column of a record that is also a dataclass."""
-    inner: Iterable[Any] = ()
+def _is_structure(value: Any) -> bool:
+    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_dataclass or isinstance(value, BaseModel)
+
+
+def _record(value: Any) -> dict[str, Any]:
+    """Only the exposed fields: some columns, such as a password hash, are not for the model."""
+    if names := exposed_fields(type(value)):
+        return {name: _plain(getattr(value, name)) for name in names}
+    name = type(value).__name__
+    raise NotJson(f"the ORM record {name}", "Return a dict of the columns that may be shown.")
+
+
+def _structure(value: Any) -> Any:
+    safe = _records_replaced(value)
+    if safe is value:
+        return to_jsonable_python(value, fallback=_converted)
+    # No warnings: a field that is annotated with the record's class now holds a dict.
+    return _ANY.dump_python(safe, mode="json", by_alias=True, fallback=_converted, warnings=False)
+
+
+def _records_replaced(value: Any) -> Any:
+    """pydantic would dump every column of a record that is also a dataclass.
+
+    Returns a copy with a dict in place of each such record, or the value itself if it has none.
+    """
+    if _is_structure(value) and _is_record(value):
+        return _record(value)
+    members = _members(value)
+    changed = {
+        key: new for key, old in members.items() if (new := _records_replaced(old)) is not old
+    }
+    if not changed:
+        return value
+    if isinstance(value, BaseModel):
+        return value.model_copy(update=changed)
+    if _is_structure(value):
+        value = copy.copy(value)
+        for name, item in changed.items():
+            object.__setattr__(value, name, item)  # It may be frozen.
+        return value
+    return members | changed if isinstance(value, dict) else list((members | changed).values())
+
+
+def _members(value: Any) -> dict[Any, Any]:
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
-        inner = (item for name, item in value if not (name in fields and fields[name].exclude))
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        inner = (getattr(value, field.name) for field in dataclasses.fields(value))
-    elif isinstance(value, dict | list | tuple | set):
-        inner = value.values() if isinstance(value, dict) else value
-    for item in inner:
-        if isinstance(item, BaseModel) or dataclasses.is_dataclass(item):
-            _refuse_record(item)
-        _refuse_records_in(item)
+        return {name: item for name, item in value if not (name in fields and fields[name].exclude)}
+    if _is_structure(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return dict(enumerate(value))
+    return value if isinstance(value, dict) else {}

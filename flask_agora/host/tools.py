@@ -2,7 +2,6 @@
 
 import enum
 import hashlib
-import inspect
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -164,7 +163,7 @@ class Tool:
         if self.subject:
             named[self.subject.kind] = [self.subject.argument]
         for option, function in self._given_functions.items():
-            named[option] = [p.name for p in functions.parameters(function) if _is_required(p)]
+            named[option] = functions.required_names(function)
         known = self.arguments.schema.get("properties", {})
         for option, names in named.items():
             if unknown := [name for name in names if name not in known]:
@@ -200,7 +199,3 @@ class Tool:
 
 def _without_description(node: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in node.items() if not (k == "description" and isinstance(v, str))}
-
-
-def _is_required(parameter: inspect.Parameter) -> bool:
-    return parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD

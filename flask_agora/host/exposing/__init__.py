@@ -1,0 +1,1 @@
+"""``agora.expose``: a search tool made from a mapped class."""
