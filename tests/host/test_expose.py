@@ -507,3 +507,14 @@ def test_an_app_without_flask_sqlalchemy_is_told_so(shop, tmp_path):
     agora.expose(shop.Order, fields=["id"], scope=sa.true)
     with pytest.raises(ConfigurationError, match="Flask-SQLAlchemy"):
         agora.ask("Hi", actor=Actor("7"))
+
+
+def test_a_context_provider_may_give_a_record(shop):
+    shop.expose(fields=["title"])
+    shop.agora.context_provider(lambda actor: shop.db.session.get(shop.Order, 1))
+    model = ScriptedModel(["Hi."])
+    use_model(shop.host.app, model)
+    shop.host.user().chat()
+    sent = repr(model.requests[0])
+    assert '{"title":"100% Wool"}' in sent
+    assert SECRET not in sent

@@ -26,7 +26,7 @@ class RowScope:
         self._function = functions.checked(function, self._what)
 
     def condition(self) -> sa.ColumnElement[bool]:
-        given = self._function()
+        given: Any = self._function()
         if isinstance(given, orm.QueryableAttribute):
             given = given.expression
         if not _is_condition(given):
@@ -34,7 +34,7 @@ class RowScope:
                 f"Refused: {self._what} returned no SQL condition. It must return one, such as "
                 "a comparison of a column, or sqlalchemy.true() for every row."
             )
-        condition = visitors.cloned_traverse(given, {}, {"binary": _convert_text_id})
+        condition: Any = visitors.cloned_traverse(given, {}, {"binary": _convert_text_id})
         if needs_join(self._mapper, condition):
             raise HostMistake(
                 f"Refused: {self._what} uses a column of another table. Reach that table with "

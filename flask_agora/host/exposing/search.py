@@ -61,7 +61,7 @@ class Search:
         count = session.scalar(
             sa.select(sa.func.count()).select_from(self._mapped).where(*conditions)
         )
-        query = (
+        query: sa.Select[Any] = (
             sa.select(self._mapped)
             .options(*self._loading())
             .where(*conditions)
