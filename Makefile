@@ -4,7 +4,8 @@ PORT ?= 8000
 TURNS ?= 2000
 
 BIN := .venv/bin
-CORE_TESTS := tests/loop/test_turns.py tests/store tests/cli tests/faults tests/host/test_hosts.py
+CORE_TESTS := tests/loop/test_turns.py tests/store tests/cli tests/faults tests/host/test_hosts.py \
+	tests/host/test_expose.py
 # Between them, these use each library that the core does not.
 LIBRARY_TESTS := tests/test_extension.py tests/budgets/prices tests/providers tests/web/pages/test_markdown.py \
 	tests/governance/test_permissions.py \
