@@ -16,10 +16,10 @@ import flask_agora
 from flask_agora import Actor, Agora, cli, console, providers, signals, testing, ui, web
 from flask_agora.app import features
 from flask_agora.app.settings import AllSettings
-from flask_agora.features.attachments import intake
 from flask_agora.features.genui import catalog
 from flask_agora.features.mcp import protocol
 from flask_agora.features.skills import folders
+from flask_agora.files import intake
 from flask_agora.governance.permissions import Permissions
 from flask_agora.host import questions
 from flask_agora.host.agents import Agent

@@ -3,7 +3,6 @@
 import html
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
@@ -14,7 +13,6 @@ from flask_agora.values.errors import Refusal
 T = TypeVar("T")
 
 PDF = "application/pdf"
-_PDFIUM = threading.Lock()  # PDFium is not thread-safe, even across documents.
 
 
 def check_size(name: str, size: int, limit: int) -> None:
@@ -83,12 +81,13 @@ def tidy(text: str) -> str:
 
 @contextmanager
 def open_pdf(name: str, data: bytes) -> Iterator[Any]:
+    """Only for a parser process: PDFium is not thread-safe, even across documents."""
     import pypdfium2 as pdfium
 
     if not is_pdf(data):
         raise mislabelled(name, "a PDF")
     try:
-        with _PDFIUM, closing(pdfium.PdfDocument(data)) as pdf:
+        with closing(pdfium.PdfDocument(data)) as pdf:
             yield pdf
     except pdfium.PdfiumError as error:
         if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):

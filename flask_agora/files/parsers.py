@@ -43,6 +43,15 @@ def parse(name: str, data: bytes) -> Parsed:
     return _TEXT_PARSERS[suffix](name, files.decode(name, data))
 
 
+def parse_text(name: str, data: bytes) -> Parsed:
+    """For text that was given as such, and so is UTF-8."""
+    return markdown(data.decode())
+
+
+def is_plain(name: str) -> bool:
+    return PurePath(name).suffix.lower() in _PLAIN_PARSERS
+
+
 def markdown(text: str) -> Parsed:
     title, sections = None, []
     if front := _FRONT_MATTER.match(text):
@@ -134,11 +143,13 @@ def _pdf(name: str, data: bytes) -> Parsed:
     return Parsed(None, [TextSection(text, page=number) for number, text in enumerate(pages, 1)])
 
 
-_TEXT_PARSERS: dict[str, Callable[[str, str], Parsed]] = {
+_PLAIN_PARSERS: dict[str, Callable[[str, str], Parsed]] = {
     ".md": lambda name, text: markdown(text),
     ".markdown": lambda name, text: markdown(text),
     ".txt": lambda name, text: Parsed(None, [TextSection(text)]),
     ".rst": lambda name, text: Parsed(None, [TextSection(text)]),
+}
+_TEXT_PARSERS = _PLAIN_PARSERS | {
     ".html": _html,
     ".htm": _html,
     ".csv": _table,

@@ -32,3 +32,13 @@ def pdf(*pages, password=None):
         writer.encrypt(password, "owner", algorithm="AES-256")
     writer.write(saved := io.BytesIO())
     return saved.getvalue()
+
+
+def packed_pdf(operators, pages=1, text="a"):
+    """A few kilobytes, in which every page unpacks to this many text operators."""
+    writer = PdfWriter(clone_from=io.BytesIO(pdf(f"{text}) Tj (" * operators)))
+    writer.pages[0].compress_content_streams()
+    for _ in range(pages - 1):
+        writer.add_page(writer.pages[0])
+    writer.write(saved := io.BytesIO())
+    return saved.getvalue()

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from flask_agora.features.attachments.intake import MAX_PICTURES, MAX_REQUEST_BYTES
 from flask_agora.features.attachments.settings import AttachmentSettings
 from flask_agora.features.attachments.tables import attachment_uses, attachments
 from flask_agora.features.attachments.uploads import Attachment, Uploads, switched_off
 from flask_agora.files import quoted
+from flask_agora.files.intake import MAX_PICTURES, MAX_REQUEST_BYTES
 from flask_agora.host.callbacks import as_text
 from flask_agora.host.settings import Settings
 from flask_agora.messages import Json, Message, Part, context_part

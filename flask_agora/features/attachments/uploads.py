@@ -9,13 +9,14 @@ import sqlalchemy as sa
 from flask import Flask
 
 from flask_agora import files
-from flask_agora.features.attachments import intake
 from flask_agora.features.attachments.settings import (
     AttachmentSettings,
     FileStore,
 )
 from flask_agora.features.attachments.stores import DatabaseFiles, FolderFiles
 from flask_agora.features.attachments.tables import attachment_uses, attachments
+from flask_agora.files import intake
+from flask_agora.host.file_reader import FileReader
 from flask_agora.messages import Json, clean, new_id
 from flask_agora.store.database import Store
 from flask_agora.store.rows import owned
@@ -57,9 +58,11 @@ _COLUMNS = (_a.id, _a.name, _a.media_type, _a.size, _a.created_at, _a.expires_at
 
 
 class Uploads:
-    def __init__(self, store: Store, app: Flask, section: AttachmentSettings) -> None:
+    def __init__(
+        self, store: Store, app: Flask, section: AttachmentSettings, reader: FileReader
+    ) -> None:
         settings, instance_path = section.attachments, app.instance_path
-        self._store, self._settings = store, settings
+        self._store, self._settings, self._reader = store, settings, reader
         self._files: FileStore
         if isinstance(settings.store, Path):
             self._files = FolderFiles(instance_path / settings.store)
@@ -84,8 +87,9 @@ class Uploads:
     def add(self, actor: Actor, name: str, data: bytes, declared_type: str = "") -> Attachment:
         settings, name = self._settings, plain_name(name)
         files.check_size(name, len(data), settings.max_bytes)
-        prepared = files.off_the_hub(
-            lambda: intake.prepare(name, declared_type, data, settings.max_tokens)
+        label = intake.label_of(name, declared_type)
+        prepared = self._reader.read(
+            intake.prepare, name, data, label, settings.max_tokens, plain=label.startswith("text/")
         )
         id, now = new_id(), time.time()
         view = {

@@ -19,6 +19,7 @@ from flask_agora.features.retrieval.sources import INDEX, MAX_TITLE, Outcome, So
 from flask_agora.features.retrieval.tables import documents, ingests, passages
 from flask_agora.files import parsers
 from flask_agora.files.parsers import TextSection
+from flask_agora.host.file_reader import FileReader
 from flask_agora.host.settings import Settings
 from flask_agora.loop.model_calls import ModelCalls
 from flask_agora.messages import Json, new_id
@@ -45,6 +46,7 @@ class Ingestion:
     model_calls: ModelCalls
     index: Index
     corpus_seen: CorpusSeen
+    reader: FileReader
 
     def add(self, source: SourceDocument, background: bool | None) -> Outcome:
         index = self.index
@@ -68,7 +70,7 @@ class Ingestion:
                     supersede(connection)
             return "unchanged"
 
-        title, sections = files.off_the_hub(lambda: _cut(source, index.settings.passage_size))
+        title, sections = self._cut(name, source)
         if not sections:
             raise files.empty(name)
         given = {key: getattr(source, key) for key in ("key", "tenant", "id", "url", "metadata")}
@@ -81,6 +83,17 @@ class Ingestion:
             return "queued"
         index.write(document, sections, self._meter(source.tenant), guard=supersede)
         return "added"
+
+    def _cut(self, name: str, source: SourceDocument) -> tuple[str | None, list[TextSection]]:
+        if source.file_name:
+            parsed = self.reader.read(
+                parsers.parse, name, source.data, plain=parsers.is_plain(name)
+            )
+        else:
+            parsed = self.reader.read(parsers.parse_text, name, source.data, plain=True)
+        title = " ".join((source.title or parsed.title or "").split())[:MAX_TITLE]
+        size = self.index.settings.passage_size
+        return title or None, files.off_the_hub(lambda: splitter.split(parsed.sections, size))
 
     def _enqueue(self, document: Json, sections: list[TextSection]) -> None:
         id, due_at = new_id(), time.time() + self.settings.lease_seconds
@@ -185,12 +198,3 @@ class Ingestion:
         """Indexing is charged to the tenant, and to none of its users."""
         scope: Scope = {"tenant": "" if tenant == SHARED else tenant, "owner": ""}
         return partial(self.model_calls.embedding, scope, None, wait=True)
-
-
-def _cut(source: SourceDocument, size: int) -> tuple[str | None, list[TextSection]]:
-    if source.file_name:
-        parsed = parsers.parse(source.file_name, source.data)
-    else:
-        parsed = parsers.markdown(source.data.decode())
-    title = " ".join((source.title or parsed.title or "").split())[:MAX_TITLE]
-    return title or None, splitter.split(parsed.sections, size)

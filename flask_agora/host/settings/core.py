@@ -20,6 +20,9 @@ class Limits(Section):
     result_chars: Count = 20_000
     delegation_depth: Count = 5
     children: Count = 20
+    parse_memory_mb: Annotated[Count, Field(ge=128)] = 1024  # The libraries need room to load.
+    parse_seconds: Seconds = 120
+    parse_processes: Count = 2
 
 
 class ToolRetry(Section):

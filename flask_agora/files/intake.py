@@ -49,8 +49,12 @@ class Prepared:
     """The number of images and pages, which is limited for each request."""
 
 
-def prepare(name: str, declared_type: str, data: bytes, max_tokens: int) -> Prepared:
-    label = SUFFIXES.get(PurePath(name).suffix.lower(), declared_type)
+def label_of(name: str, declared_type: str) -> str:
+    """The media type that a file claims to have."""
+    return SUFFIXES.get(PurePath(name).suffix.lower(), declared_type)
+
+
+def prepare(name: str, data: bytes, label: str, max_tokens: int) -> Prepared:
     if label in IMAGE_TYPES.values():
         return _image(name, data)
     if label == files.PDF:
@@ -119,7 +123,8 @@ def _image(name: str, data: bytes) -> Prepared:
         # Phones save JPEG files with a second picture inside, which Pillow calls MPO.
         media_type = IMAGE_TYPES.get(image.format or "", "image/jpeg")
         image.draft(None, (MAX_EDGE, MAX_EDGE))
-        image = _reduced(ImageOps.exif_transpose(image))
+        ImageOps.exif_transpose(image, in_place=True)
+        image = _reduced(image)
         view_type, view = _encode(image, media_type == "image/jpeg")
     except UnidentifiedImageError as error:
         raise files.mislabelled(name, "a PNG, JPEG, GIF or WebP image") from error
@@ -135,7 +140,9 @@ def _reduced(image: Any) -> Any:
     """A small, still copy, without metadata such as a location."""
     if image.mode.startswith("I"):  # Converting 16 bits a pixel would clip them all to white.
         image = image.point(lambda value: value / 256).convert("L")
-    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    if image.mode != mode:  # Converting to the same mode would copy every pixel.
+        image = image.convert(mode)
     image.thumbnail((MAX_EDGE, MAX_EDGE))
     image.info.clear()
     return image

@@ -1,0 +1,102 @@
+"""Parse an untrusted file in a process of its own, under caps on memory and time."""
+
+import json
+import logging
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from types import GenericAlias
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter
+
+from flask_agora import files
+from flask_agora.files import parser_process
+from flask_agora.host.settings import Settings
+from flask_agora.values.errors import ConfigurationError, Refusal
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+SMALL_TEXT_BYTES = 32 * 1024
+"""Plain text cannot unpack, so up to this size it is not worth starting a process."""
+
+
+class FileReader:
+    def __init__(self, settings: Settings) -> None:
+        self._limits = settings.limits
+        self._slots = threading.BoundedSemaphore(self._limits.parse_processes)
+
+    def read(
+        self, parser: Callable[..., T], name: str, data: bytes, *arguments: Any, plain: bool = False
+    ) -> T:
+        """Return ``parser(name, data, *arguments)``, or raise a `Refusal` that says why not.
+
+        ``parser`` is a function of a module in ``files/``. The arguments and the result travel as
+        JSON, and the result is validated against its return annotation. ``plain`` says that the
+        parser treats this file as plain text or Markdown.
+        """
+        if plain and len(data) <= SMALL_TEXT_BYTES:
+            return files.off_the_hub(lambda: parser(name, data, *arguments))
+        request = {
+            "path": [str(folder) for folder in sys.path],
+            "module": parser.__module__,
+            "function": parser.__name__,
+            "name": name,
+            "arguments": arguments,
+        }
+        try:
+            done = self._run(json.dumps(request).encode(), data)
+        except subprocess.TimeoutExpired:
+            raise self._out_of_time(name) from None
+        if done.returncode != parser_process.PARSED:
+            raise self._failure(name, done)
+        result: T = _result_type(parser).validate_json(done.stdout)[0]
+        return result
+
+    def _run(self, request: bytes, data: bytes) -> subprocess.CompletedProcess[bytes]:
+        memory, seconds = self._limits.parse_memory_mb * 2**20, self._limits.parse_seconds
+        # -S skips start-up hooks such as sitecustomize. -P keeps files/ off the import path.
+        command = [sys.executable, "-S", "-P", parser_process.__file__, str(memory), str(seconds)]
+        with self._slots:
+            given = b"\n".join([request, data])
+            return subprocess.run(command, input=given, capture_output=True, timeout=seconds)
+
+    def _failure(self, name: str, done: subprocess.CompletedProcess[bytes]) -> Exception:
+        status = done.returncode
+        if status == parser_process.REFUSED:
+            return Refusal(*json.loads(done.stdout))
+        if status == parser_process.MISCONFIGURED:
+            return ConfigurationError(json.loads(done.stdout))
+        if status == parser_process.OUT_OF_MEMORY:
+            return self._out_of_memory(name)
+        if status < 0 and -status == signal.SIGALRM:
+            return self._out_of_time(name)
+        # C++ and Rust abort or trap when an allocation fails.
+        if status < 0 and -status in (signal.SIGABRT, signal.SIGILL, signal.SIGTRAP):
+            return self._out_of_memory(name)
+        printed = done.stderr[-4000:].decode(errors="replace")
+        log.error("The parser of %r ended with status %d.\n%s", name, status, printed)
+        return files.damaged(name, "its parser crashed")
+
+    def _out_of_memory(self, name: str) -> Refusal:
+        return _past_cap(name, f"{self._limits.parse_memory_mb:,} MiB of memory", "parse_memory_mb")
+
+    def _out_of_time(self, name: str) -> Refusal:
+        return _past_cap(name, f"{self._limits.parse_seconds:g} s", "parse_seconds")
+
+
+def _past_cap(name: str, cap: str, key: str) -> Refusal:
+    message = f'{name} takes more than {cap} to read, the limit set by AGORA_LIMITS["{key}"].'
+    return Refusal(413, "file_too_large", message)
+
+
+@cache
+def _result_type(parser: Callable[..., Any]) -> TypeAdapter[Any]:
+    # In a tuple, since pydantic takes no config for a bare dataclass.
+    wrapped: Any = GenericAlias(tuple, get_type_hints(parser)["return"])
+    return TypeAdapter(wrapped, config=ConfigDict(val_json_bytes="base64"))

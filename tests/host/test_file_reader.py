@@ -1,0 +1,187 @@
+"""Files are parsed in a process of their own, under caps. The caps here are low, to stay small."""
+
+import contextlib
+import os
+import signal
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from flask_agora import Actor, Refusal
+from flask_agora.files import parser_process
+from tests.features.attachments.sending import upload
+from tests.features.sample_files import image, packed_pdf, pdf
+from tests.support.processes import Process, wait_until
+from tests.support.servers import Gunicorn
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The memory cap needs Linux.")
+
+LOW_MEMORY = {"parse_memory_mb": 128}
+PAST_MEMORY = (
+    'more than 128 MiB of memory to read, the limit set by AGORA_LIMITS["parse_memory_mb"]'
+)
+
+
+@pytest.fixture(scope="module")
+def slow_pdf():
+    """Minutes of work in little memory. It shows no text, so no limit on tokens ends it early."""
+    return packed_pdf(20_000, pages=3000, text="")
+
+
+def parsers_of(pid):
+    found = []
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if parser_process.__file__ in child.cmdline():
+                found.append(child)
+    return found
+
+
+def busy_parser(pid):
+    """Wait for a parser process that has its caps and its file."""
+
+    def has_loaded_pdfium(parser):
+        return any("pdfium" in each.path for each in parser.memory_maps())
+
+    return wait_until(lambda: next(filter(has_loaded_pdfium, parsers_of(pid)), None))
+
+
+def peak_kb(pid):
+    with open(f"/proc/{pid}/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+
+
+def test_an_upload_past_the_memory_cap_is_refused_with_the_setting(make_host):
+    host = make_host(AGORA_LIMITS=LOW_MEMORY)
+    for name, data in [
+        ("a.pdf", packed_pdf(500_000)),
+        ("a.png", image(size=(8000, 8000), mode="1")),
+    ]:
+        refusal = upload(host.user(), name, data, expect=413)
+        assert refusal["code"] == "file_too_large"
+        assert refusal["message"] == f"{name} takes {PAST_MEMORY}."
+    assert host.rows("attachments") == []
+    upload(host.user(), "a.pdf", pdf("Hi"))
+
+
+def test_a_document_past_the_memory_cap_is_refused_with_the_setting(make_host, tmp_path):
+    documents = make_host(AGORA_LIMITS=LOW_MEMORY).agora.documents
+    for name, data in [("a.pdf", packed_pdf(500_000)), ("a.html", b"<p><b>a</b>" * 400_000)]:
+        (tmp_path / name).write_bytes(data)
+        with pytest.raises(Refusal, match=f"{name} takes more than 128 MiB"):
+            documents.add_file(tmp_path / name, tenant=None)
+    with pytest.raises(Refusal, match="'list' takes more than 128 MiB"):
+        documents.add("list", "- - - - - - - a\n" * 40_000, tenant=None)
+    assert documents.list(tenant=None) == []
+
+
+def test_a_result_too_large_for_the_caller_stays_in_the_parser_process(make_host):
+    documents = make_host(AGORA_LIMITS=LOW_MEMORY).agora.documents
+    documents.add("first", "This loads the parts.", tenant=None)
+    # Each section repeats the headings above it, so 200 KB become 12 MB.
+    headings = "".join(f"{'#' * level} {'語' * 200}\n" for level in range(1, 6))
+    tracemalloc.start()
+    try:
+        with pytest.raises(Refusal, match="parse_memory_mb"):
+            documents.add("a", headings + f"###### a\n{'b' * 40}\n" * 4000, tenant=None)
+        assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_ordinary_large_files_pass_under_the_default_caps(host, tmp_path):
+    upload(host.user(), "photo.jpg", image("JPEG", (4000, 3000)))
+    upload(host.user(), "photo.png", image("PNG", (4000, 3000), compress_level=1))
+    book = pdf(*(f"Chapter {number} is about topic{number}." for number in range(1, 301)))
+    upload(host.user(), "book.pdf", book)
+    (tmp_path / "book.pdf").write_bytes(book)
+    host.agora.documents.add_file(tmp_path / "book.pdf", tenant=None)
+    assert host.agora.documents.search("topic300", actor=Actor(1))[0].page == 300
+
+
+def test_files_past_the_time_cap_are_refused_a_few_at_a_time(make_host, slow_pdf):
+    host = make_host(AGORA_LIMITS={"parse_seconds": 1, "parse_processes": 2})
+    users, most = [host.user() for _ in range(4)], 0
+    with ThreadPoolExecutor(4) as pool:
+        sent = [pool.submit(upload, user, "a.pdf", slow_pdf, expect=413) for user in users]
+
+        def all_done():
+            nonlocal most
+            most = max(most, len(parsers_of(os.getpid())))
+            return all(each.done() for each in sent)
+
+        wait_until(all_done)
+    assert {each.result()["message"] for each in sent} == {
+        'a.pdf takes more than 1 s to read, the limit set by AGORA_LIMITS["parse_seconds"].'
+    }
+    assert most == 2
+    assert parsers_of(os.getpid()) == []
+
+
+def test_a_parser_that_crashes_costs_one_refusal(host, slow_pdf, caplog):
+    with ThreadPoolExecutor(1) as pool:
+        sent = pool.submit(upload, host.user(), "a.pdf", slow_pdf, expect=422)
+        busy_parser(os.getpid()).send_signal(signal.SIGSEGV)
+    assert sent.result()["message"] == "a.pdf cannot be read: its parser crashed."
+    assert "ended with status -11" in caplog.text
+
+
+SCRIPT = """
+import os, pathlib, signal, sys
+import flask
+from flask_agora import Actor, Agora
+
+print("The script starts.")
+signal.signal(signal.SIGALRM, signal.SIG_IGN)
+app = flask.Flask("host", instance_path=os.getcwd())
+app.config.update(TESTING=True, AGORA_LIMITS={"parse_seconds": 6})
+agora = Agora(app)
+with app.app_context():
+    agora.upload("a.pdf", pathlib.Path(sys.argv[1]).read_bytes(), actor=Actor(7))
+"""
+
+
+def test_a_parser_loads_no_host_and_ends_at_its_cap_without_its_caller(start, slow_pdf, tmp_path):
+    (tmp_path / "app.py").write_text(SCRIPT)
+    (tmp_path / "a.pdf").write_bytes(slow_pdf)
+    script = start(Process([sys.executable, tmp_path / "app.py", tmp_path / "a.pdf"]))
+    parser = busy_parser(script.pid)
+    assert not any("sqlite" in each.path for each in parser.memory_maps())
+    script.signal(signal.SIGKILL)
+
+    def has_ended():
+        try:
+            return parser.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_until(has_ended, 20)
+
+
+def test_a_gevent_worker_stays_small_and_serves_while_it_parses(start, sqlite_url, slow_pdf):
+    env = {
+        "FLASK_AGORA_DATABASE_URL": sqlite_url,
+        "FLASK_AGORA_LIMITS": '{"parse_memory_mb": 256}',
+    }
+    web = start(Gunicorn("tests.features.retrieval.served:app", env=env))
+    [worker] = web.children()
+
+    def post(name, data):
+        with web.client() as client:
+            return client.post("/agent/attachments", files={"file": (name, data)})
+
+    assert post("a.png", image()).status_code == 201
+    before = peak_kb(worker)
+    assert "parse_memory_mb" in post("a.pdf", packed_pdf(1_000_000)).json()["message"]
+    assert peak_kb(worker) - before < 30_000
+
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(post, "a.pdf", slow_pdf)
+        parser = busy_parser(worker)
+        assert post("b.pdf", pdf("Hi")).status_code == 201
+        assert not slow.done()
+        parser.kill()
+    assert slow.result().status_code == 422
