@@ -1,6 +1,7 @@
 """Files are parsed in a process of their own, under caps. The caps here are low, to stay small."""
 
 import contextlib
+import json
 import os
 import signal
 import sys
@@ -9,16 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+import redis
+import rq
 
 from flask_agora import Actor, Refusal
 from flask_agora.files import parser_process
 from tests.features.attachments.sending import upload
 from tests.features.sample_files import image, packed_pdf, pdf
 from tests.support.processes import Process, wait_until
-from tests.support.servers import Gunicorn
+from tests.support.servers import Gunicorn, RqWorker
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The memory cap needs Linux.")
 
+APP = "tests.features.retrieval.served:app"
 LOW_MEMORY = {"parse_memory_mb": 128}
 PAST_MEMORY = (
     'more than 128 MiB of memory to read, the limit set by AGORA_LIMITS["parse_memory_mb"]'
@@ -40,13 +44,13 @@ def parsers_of(pid):
     return found
 
 
+def has_loaded(process, library):
+    return any(library in each.path for each in process.memory_maps())
+
+
 def busy_parser(pid):
     """Wait for a parser process that has its caps and its file."""
-
-    def has_loaded_pdfium(parser):
-        return any("pdfium" in each.path for each in parser.memory_maps())
-
-    return wait_until(lambda: next(filter(has_loaded_pdfium, parsers_of(pid)), None))
+    return wait_until(lambda: [each for each in parsers_of(pid) if has_loaded(each, "pdfium")])[0]
 
 
 def peak_kb(pid):
@@ -74,7 +78,7 @@ def test_a_document_past_the_memory_cap_is_refused_with_the_setting(make_host, t
         with pytest.raises(Refusal, match=f"{name} takes more than 128 MiB"):
             documents.add_file(tmp_path / name, tenant=None)
     with pytest.raises(Refusal, match="'list' takes more than 128 MiB"):
-        documents.add("list", "- - - - - - - a\n" * 40_000, tenant=None)
+        documents.add("list", "a\n" * 3_000_000, tenant=None)
     assert documents.list(tenant=None) == []
 
 
@@ -134,7 +138,6 @@ import os, pathlib, signal, sys
 import flask
 from flask_agora import Actor, Agora
 
-print("The script starts.")
 signal.signal(signal.SIGALRM, signal.SIG_IGN)
 app = flask.Flask("host", instance_path=os.getcwd())
 app.config.update(TESTING=True, AGORA_LIMITS={"parse_seconds": 6})
@@ -149,7 +152,9 @@ def test_a_parser_loads_no_host_and_ends_at_its_cap_without_its_caller(start, sl
     (tmp_path / "a.pdf").write_bytes(slow_pdf)
     script = start(Process([sys.executable, tmp_path / "app.py", tmp_path / "a.pdf"]))
     parser = busy_parser(script.pid)
-    assert not any("sqlite" in each.path for each in parser.memory_maps())
+    # Flask loads MarkupSafe, so the script or the whole package would bring it in.
+    assert has_loaded(psutil.Process(script.pid), "markupsafe")
+    assert not has_loaded(parser, "markupsafe")
     script.signal(signal.SIGKILL)
 
     def has_ended():
@@ -162,11 +167,8 @@ def test_a_parser_loads_no_host_and_ends_at_its_cap_without_its_caller(start, sl
 
 
 def test_a_gevent_worker_stays_small_and_serves_while_it_parses(start, sqlite_url, slow_pdf):
-    env = {
-        "FLASK_AGORA_DATABASE_URL": sqlite_url,
-        "FLASK_AGORA_LIMITS": '{"parse_memory_mb": 256}',
-    }
-    web = start(Gunicorn("tests.features.retrieval.served:app", env=env))
+    env = {"FLASK_AGORA_DATABASE_URL": sqlite_url, "FLASK_AGORA_LIMITS": json.dumps(LOW_MEMORY)}
+    web = start(Gunicorn(APP, env=env))
     [worker] = web.children()
 
     def post(name, data):
@@ -175,7 +177,7 @@ def test_a_gevent_worker_stays_small_and_serves_while_it_parses(start, sqlite_ur
 
     assert post("a.png", image()).status_code == 201
     before = peak_kb(worker)
-    assert "parse_memory_mb" in post("a.pdf", packed_pdf(1_000_000)).json()["message"]
+    assert "parse_memory_mb" in post("a.pdf", packed_pdf(500_000)).json()["message"]
     assert peak_kb(worker) - before < 30_000
 
     with ThreadPoolExecutor(1) as pool:
@@ -185,3 +187,14 @@ def test_a_gevent_worker_stays_small_and_serves_while_it_parses(start, sqlite_ur
         assert not slow.done()
         parser.kill()
     assert slow.result().status_code == 422
+
+
+def test_a_work_horse_parses_under_the_same_caps(start, sqlite_url, redis_url, tmp_path):
+    (tmp_path / "good.pdf").write_bytes(pdf("Hi"))
+    (tmp_path / "bad.pdf").write_bytes(packed_pdf(500_000))
+    queue = rq.Queue(connection=redis.Redis.from_url(redis_url))
+    paths = [tmp_path / "good.pdf", tmp_path / "bad.pdf"]
+    job = queue.enqueue("tests.features.retrieval.served.add_files", paths)
+    env = {"FLASK_AGORA_DATABASE_URL": sqlite_url, "FLASK_AGORA_LIMITS": json.dumps(LOW_MEMORY)}
+    start(RqWorker(APP, redis_url, env=env))
+    assert wait_until(job.return_value, 90) == ["added", f"bad.pdf takes {PAST_MEMORY}."]

@@ -2,7 +2,7 @@
 
 from flask import Flask, request
 
-from flask_agora import Actor, Agora
+from flask_agora import Actor, Agora, Refusal
 from tests.features.retrieval.stand_ins import embed
 
 app = Flask(__name__)
@@ -21,3 +21,15 @@ def put_document(id):
 @app.get("/documents")
 def list_documents():
     return agora.documents.list(tenant="a")
+
+
+def add_files(paths):
+    """A job of the host's own."""
+    outcomes = []
+    with app.app_context():
+        for path in paths:
+            try:
+                outcomes.append(agora.documents.add_file(path, tenant="a"))
+            except Refusal as refusal:
+                outcomes.append(refusal.message)
+    return outcomes
