@@ -140,9 +140,7 @@ def _reduced(image: Any) -> Any:
     """A small, still copy, without metadata such as a location."""
     if image.mode.startswith("I"):  # Converting 16 bits a pixel would clip them all to white.
         image = image.point(lambda value: value / 256).convert("L")
-    mode = "RGBA" if image.has_transparency_data else "RGB"
-    if image.mode != mode:  # Converting to the same mode would copy every pixel.
-        image = image.convert(mode)
+    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     image.thumbnail((MAX_EDGE, MAX_EDGE))
     image.info.clear()
     return image
