@@ -32,7 +32,7 @@ PAST_MEMORY = (
 @pytest.fixture(scope="module")
 def slow_pdf():
     """Minutes of work in little memory. It shows no text, so no limit on tokens ends it early."""
-    return packed_pdf(20_000, pages=3000, text="")
+    return packed_pdf(1_500_000, pages=3000, text="")
 
 
 def parsers_of(pid):
