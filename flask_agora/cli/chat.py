@@ -14,6 +14,7 @@ from flask_agora.host.given_actors import loader_context
 from flask_agora.host.identity import Identity
 from flask_agora.messages import Json
 from flask_agora.runs.follow import RunFollower
+from flask_agora.runs.stop_reasons import CUT_SHORT
 from flask_agora.runs.submission import Submission
 from flask_agora.runs.views import approval_view
 from flask_agora.runtime import Runtime, get_runtime
@@ -93,6 +94,8 @@ class TerminalChat:
         if view["status"] != "completed":
             failed = view["status"] == "failed"
             _note(view.get("message") or f"The run is {view['status']}.", "red" if failed else None)
+        elif why := CUT_SHORT.get(view["stopReason"]):
+            _note(why, "yellow")
         return bool(view["status"] != "failed")
 
     def _run(self, text: str) -> ResultView:

@@ -72,7 +72,7 @@ def _of_thread(column: Any, *conditions: Any) -> sa.ScalarSelect[Any]:
 
 
 def runs(reading: Reading, query: RunFilter) -> Page[ListedRunView]:
-    bulky = ("input", "state", "hold", "text")
+    bulky = ("input", "hold", "text")
     select = sa.select(*(c for c in _r if c.name not in bulky), _of_thread(_t.title).label("title"))
     filters = {"owner": query.actor, "status": query.status, "agent": query.agent}
 

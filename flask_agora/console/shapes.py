@@ -9,6 +9,7 @@ from flask_agora.messages import Json
 from flask_agora.values.shapes import (
     ApprovalView,
     MessageView,
+    RunStopReason,
     ThreadView,
     Timestamp,
     UsageView,
@@ -35,6 +36,7 @@ class RunView(Owned, Timed):
     agent: str
     persona: str | None
     status: str
+    stopReason: RunStopReason | None
     steps: int
     errorCode: str | None
     errorMessage: str | None

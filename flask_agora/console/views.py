@@ -19,6 +19,7 @@ from flask_agora.console.shapes import (
     Timed,
     WholeCallView,
 )
+from flask_agora.runs.state import Progress
 from flask_agora.runs.views import approval_view, thread_view, usage_view
 from flask_agora.values.cost import to_usd
 from flask_agora.values.events import iso
@@ -42,6 +43,7 @@ def _run(row: Any) -> RunView:
         "agent": row.agent,
         "persona": row.persona,
         "status": row.status,
+        "stopReason": Progress(row).stop_reason,
         "steps": row.step,
         "errorCode": row.error_code,
         "errorMessage": row.error_message,

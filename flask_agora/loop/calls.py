@@ -136,7 +136,7 @@ class Calls:
         run.calls = []
         run.thread.context_tokens += estimate_tokens([message])
         if Progress(run.record).finished:
-            endings.end(tx, run.record, "completed")
+            endings.finish(tx, run.record, "end")
             return
         if not run.model_calls:  # Features have taken every step so far, and may take the next.
             return

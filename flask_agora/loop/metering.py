@@ -9,7 +9,14 @@ from typing import Any
 from flask_agora.budgets.ledger import Spend
 from flask_agora.host.settings import Settings
 from flask_agora.messages import text_tokens
-from flask_agora.providers.base import Chunk, ModelRequest, Provider, ProviderError, Reply
+from flask_agora.providers.base import (
+    CallStart,
+    Chunk,
+    ModelRequest,
+    Provider,
+    ProviderError,
+    Reply,
+)
 from flask_agora.providers.catalog import ModelCatalog
 from flask_agora.runs.active import Attempt
 from flask_agora.values.cost import Usage
@@ -25,6 +32,7 @@ class Metered(Attempt):
     purpose: str = "chat"
     input_estimate: int = 0
     output_chars: int = 0
+    began_call: bool = False
     finished: bool = False
 
     @contextlib.contextmanager
@@ -46,6 +54,7 @@ class Metered(Attempt):
                 self.usage, self.finished = chunk.usage, True
             else:
                 self.output_chars += len(getattr(chunk, "text", "-"))
+                self.began_call |= type(chunk) is CallStart
             yield chunk
 
     def spend(self, outcome: str) -> Spend:
@@ -60,6 +69,18 @@ class Metered(Attempt):
         return Spend(str(self.model), usage, outcome, self.purpose, self.started_at)
 
 
+class Declined(ProviderError):
+    """The model refused. Another model may answer, but this one would refuse again."""
+
+    def __init__(self) -> None:
+        super().__init__("model_refused", "The model declined to answer.")
+
+
+def fallback_for(provider: Provider, settings: Settings, catalog: ModelCatalog) -> Provider | None:
+    fallback = catalog.provider(settings.fallback_model) if settings.fallback_model else None
+    return None if fallback is provider else fallback
+
+
 class Retries:
     """The retries of one call: some with its own model, then as many with the fallback."""
 
@@ -70,6 +91,8 @@ class Retries:
 
     def after(self, error: ProviderError) -> float:
         """Seconds to wait before the next attempt. Raises the error if there is to be none."""
+        if isinstance(error, Declined):
+            return self._fall_back(error)
         if not error.retryable:
             raise error
         settings = self._settings
@@ -79,8 +102,11 @@ class Retries:
         )
         if self._failures < settings.model_attempts and pause <= _MAX_PAUSE_SECONDS:
             return float(pause * random.uniform(1, 1.25))
-        fallback = settings.fallback_model and self._catalog.provider(settings.fallback_model)
-        if not fallback or fallback is self.provider:
+        return self._fall_back(error)
+
+    def _fall_back(self, error: ProviderError) -> float:
+        fallback = fallback_for(self.provider, self._settings, self._catalog)
+        if fallback is None:
             raise error
         self.provider, self._failures = fallback, 0
         return 0

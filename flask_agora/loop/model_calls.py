@@ -14,7 +14,7 @@ from flask_agora.budgets.limits import WAIT_SECONDS, crowded
 from flask_agora.budgets.overheads import Overheads
 from flask_agora.budgets.pricing import Pricing
 from flask_agora.host.settings import Settings
-from flask_agora.loop.metering import Metered, Retries
+from flask_agora.loop.metering import Declined, Metered, Retries, fallback_for
 from flask_agora.loop.payers import Payer, RunPayer, ScopePayer
 from flask_agora.loop.prompt import Prompts
 from flask_agora.loop.relay import ended_early, relay
@@ -60,7 +60,10 @@ class ModelCalls:
 
         def read(attempt: Metered, chunks: Iterator[Chunk]) -> Reply:
             self.overheads.remember(run.record, run.overhead)
-            return relay(self.hooks, run, attempt, chunks)
+            reply = relay(self.hooks, run, attempt, chunks)
+            if reply.stop == "refusal" and fallback_for(run.provider, self.settings, self.catalog):
+                raise Declined
+            return reply
 
         def shorten(request: ModelRequest) -> bool:
             return any(hook(run, request) for hook in self.hooks.prompt_too_long)

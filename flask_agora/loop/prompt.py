@@ -6,6 +6,7 @@ from flask_agora.governance.toolset import Toolset, shown
 from flask_agora.host.callbacks import as_text
 from flask_agora.host.functions import finished
 from flask_agora.host.json_values import is_text
+from flask_agora.loop import unfinished
 from flask_agora.messages import Message, clean_all, context_part, text_tokens
 from flask_agora.providers.base import ModelRequest, ToolSpec
 from flask_agora.runs.active import ActiveRun
@@ -66,6 +67,9 @@ class Prompts:
         run.overhead = text_tokens(request.system) + (described + TOOL_USE_TOKENS if tools else 0)
         for hook in (*self.hooks.choose_history, *self.hooks.prompt):
             hook(run, request)
+        if request.tools_off and request.tools and run.model_calls:
+            warning = Message("user", [context_part(unfinished.LAST_STEP)])
+            request.messages = [*request.messages, warning]
         return request
 
     def _system(self, run: ActiveRun) -> str:
@@ -81,7 +85,10 @@ class Prompts:
 
 
 def for_model(messages: list[Message], memo: Memo) -> list[Message]:
-    """Move each note to the next turn: it may be stored between a call and its result."""
+    """The messages as a prompt has them, with words on each turn that did not end well.
+
+    Each note moves to the next turn: it may be stored between a call and its result.
+    """
     start: _Ordering = [], []
     return memo.fold("order", messages, start, _order)[0]
 
@@ -96,5 +103,5 @@ def _order(state: _Ordering, messages: list[Message]) -> _Ordering:
         if notes and message.role == "user":
             ordered += notes
             notes = []
-        ordered.append(message)
+        unfinished.extend_prompt(ordered, message)
     return ordered, notes

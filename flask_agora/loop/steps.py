@@ -11,14 +11,18 @@ from flask_agora.loop.model_calls import ModelCalls
 from flask_agora.loop.relay import chunks_of, relay
 from flask_agora.messages import Message, clean, estimate_tokens, new_id
 from flask_agora.providers.base import Chunk, Reply
+from flask_agora.runs import stop_reasons
 from flask_agora.runs.active import ActiveRun, Attempt
 from flask_agora.runs.hooks import Hooks, first
 from flask_agora.runs.state import CallProgress, Progress
 from flask_agora.runs.transaction import Transaction
 from flask_agora.store import rows
 from flask_agora.values import events
-from flask_agora.values.errors import RunFailure
 from flask_agora.values.records import Call
+from flask_agora.values.shapes import RunStopReason
+
+CUT_CALL_RETRIES = 2
+"""How often in one turn the model may write again a call that its output limit cut off."""
 
 
 @dataclass
@@ -50,30 +54,23 @@ class StepRunner:
             run.record.step += 1
             if given:
                 Progress(run.record).given_steps += 1
-            message = self._store(tx, run, attempt, reply, calls_allowed=not last)
-            if message.calls:
+            message = _message_of(attempt, reply, calls_allowed=not last)
+            reason = _stop_reason(run, reply, message, last=last)
+            if reason and reason != "end":
+                message.metadata["stopReason"] = reason
+            self._store(tx, run, attempt, reply, message)
+            if reason:
+                endings.finish(tx, run.record, reason)
+            elif message.calls:
                 _open_calls(tx, run, message)
-            elif reply.stop == "refusal":
-                failure = RunFailure("model_refused", "The model declined to answer.")
-                endings.end(tx, run.record, "failed", failure)
-            elif reply.stop != "pause" or last:
-                endings.end(tx, run.record, "completed")
+            elif stop_reasons.has_cut_call(message):
+                Progress(run.record).cut_calls += 1
 
     def _store(
-        self,
-        tx: Transaction,
-        run: ActiveRun,
-        attempt: Attempt,
-        reply: Reply,
-        *,
-        calls_allowed: bool,
-    ) -> Message:
-        calls_allowed = calls_allowed and reply.stop == "calls"
-        parts = [part for part in reply.parts if calls_allowed or part["type"] != "call"]
-        message = Message("assistant", parts, attempt.message_id)
-        if reply.stop not in ("end", "calls"):
-            message.metadata["stopReason"] = reply.stop
-        if message.text or message.calls or reply.stop == "pause":
+        self, tx: Transaction, run: ActiveRun, attempt: Attempt, reply: Reply, message: Message
+    ) -> None:
+        # A message with only metadata is how the page and later prompts learn what happened.
+        if message.text or message.calls or message.metadata or reply.stop == "pause":
             for hook in self.hooks.reply:
                 hook(run, message)
             run.add_message(tx, message)
@@ -85,7 +82,33 @@ class StepRunner:
         streamed = (clean("".join(attempt.text)), attempt.call_ids)
         if streamed != (message.text, [call["id"] for call in message.calls]):
             tx.emit(run.record, events.snapshot_marker(run.thread.last_seq))
-        return message
+
+
+def _message_of(attempt: Attempt, reply: Reply, *, calls_allowed: bool) -> Message:
+    calls_allowed = calls_allowed and reply.stop == "calls"
+    parts = [part for part in reply.parts if calls_allowed or part["type"] != "call"]
+    message = Message("assistant", parts, attempt.message_id)
+    began_call = isinstance(attempt, Metered) and attempt.began_call
+    if reply.stop in ("length", "context_full") and (began_call or parts != reply.parts):
+        message.metadata["cutCall"] = True
+    return message
+
+
+def _stop_reason(
+    run: ActiveRun, reply: Reply, message: Message, *, last: bool
+) -> RunStopReason | None:
+    """Why the turn ends with this reply, or ``None`` if it goes on."""
+    if reply.stop == "refusal":
+        return "refusal"
+    # An agent with no tools had none to switch off.
+    if last and (run.permitted or reply.stop == "pause"):
+        return "max_steps"
+    if message.calls or reply.stop == "pause":
+        return None
+    may_retry = not last and Progress(run.record).cut_calls < CUT_CALL_RETRIES
+    if reply.stop == "length" and stop_reasons.has_cut_call(message) and may_retry:
+        return None
+    return stop_reasons.OF_REPLY.get(reply.stop, "end" if message.text.strip() else "empty")
 
 
 def _open_calls(tx: Transaction, run: ActiveRun, message: Message) -> None:

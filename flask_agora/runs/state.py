@@ -5,6 +5,7 @@ from typing import Any
 
 from flask_agora.messages import Json
 from flask_agora.values.records import Call, Mode, Run
+from flask_agora.values.shapes import RunStopReason
 from flask_agora.values.state import UNSET, CallState, RunInput, RunState, stored_as
 
 
@@ -47,6 +48,9 @@ class Progress(RunState):
     """The number of steps whose reply a feature supplied instead of the model."""
     finished: bool = False
     """The run completes when its step closes."""
+    cut_calls: int = 0
+    """The number of steps that were taken again because a call was cut off."""
+    stop_reason: RunStopReason | None = None
     output: Any = UNSET
     """The run's structured output, beside its text."""
     has_approvals: bool = stored_as("asked", False)

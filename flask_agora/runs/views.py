@@ -72,6 +72,7 @@ def run_view(connection: sa.Connection, run: Run) -> ResultView:
         "threadId": run.thread_id,
         "runId": run.id,
         "status": run.status,
+        "stopReason": Progress(run).stop_reason,
         "text": run.text,
         "usage": usage_view(run),
         "approvals": [approval_view(approval) for approval in approvals],
@@ -99,8 +100,10 @@ def approvals_of(connection: sa.Connection, run: Run) -> list[Approval]:
 
 def closing_event(connection: sa.Connection, run: Run) -> Event:
     """The last event of a run that has ended or is waiting."""
+    metadata = stop_metadata(run)
     if run.status == "failed":
-        return events.run_error(run.error_code or "", run.error_message or "")
+        error = events.run_error(run.error_code or "", run.error_message or "")
+        return error | {"metadata": metadata}
     outcome: Json = {"type": "cancelled" if run.status == "cancelled" else "success"}
     if run.status == "waiting":
         interrupts = [interrupt for _, interrupt in waits.on_people(connection, run.id)]
@@ -108,7 +111,12 @@ def closing_event(connection: sa.Connection, run: Run) -> Event:
     event = events.run_finished(run.thread_id, run.id, outcome)
     if (output := Progress(run).output) is not UNSET:
         event["result"] = output
-    return event | {"metadata": {"usage": usage_view(run)}}
+    return event | {"metadata": {"usage": usage_view(run), **metadata}}
+
+
+def stop_metadata(run: Run) -> Json:
+    """For the ``metadata`` of an event that closes a run, since AG-UI has no field for it."""
+    return {"stopReason": Progress(run).stop_reason}
 
 
 def message_views(messages: Iterable[Message]) -> list[MessageView]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from flask_agora.values.shapes import ResultView
+from flask_agora.values.shapes import ResultView, RunStopReason
 
 
 class View(dict[str, Any]):
@@ -33,6 +33,8 @@ class Result:
     code: str | None = None
     """With ``message``, why it failed."""
     message: str | None = None
+    stop_reason: RunStopReason | None = None
+    """Why the turn ended. A completed run has a whole answer only if this is ``end``."""
 
     @classmethod
     def of(cls, view: ResultView) -> "Result":
@@ -47,4 +49,5 @@ class Result:
             view.get("output"),
             view.get("code"),
             view.get("message"),
+            view["stopReason"],
         )

@@ -26,6 +26,7 @@ Timestamp = Annotated[str, WithJsonSchema({"type": "string", "format": "date-tim
 RunStatus = Annotated[
     str, one_of("queued", "running", "waiting", "completed", "failed", "cancelled")
 ]
+RunStopReason = Literal["end", "max_tokens", "max_steps", "context_window", "refusal", "empty"]
 ApprovalStatus = Annotated[
     str,
     one_of(
@@ -99,6 +100,7 @@ class ResultView(TypedDict):
     threadId: str
     runId: str
     status: RunStatus
+    stopReason: RunStopReason | None
     text: str
     usage: UsageView
     approvals: list[ApprovalView]

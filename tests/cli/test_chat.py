@@ -61,6 +61,13 @@ def test_a_failure_a_refusal_and_an_unknown_user_each_exit_with_1(live, model):
     assert "no active user '99'" in results[2].stderr
 
 
+def test_an_answer_that_was_cut_off_says_so(live, model):
+    model.script([answer("Half", stop="max_tokens")])
+    result = chat(live, "Hi")
+    assert (result.exit_code, result.stdout.strip()) == (0, "Half")
+    assert "cut off at its length limit" in result.stderr
+
+
 def test_ctrl_c_cancels_the_run(model, tmp_path, sqlite_url):
     model.script([answer("Half an answer " * 2000, gap=0.05)])
     with Deployment(tmp_path, model, sqlite_url) as shop:

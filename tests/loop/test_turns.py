@@ -154,7 +154,7 @@ def test_thinking_is_replayed_verbatim_after_a_wait_in_another_runtime(make_host
 def test_a_call_in_a_reply_that_was_cut_short_is_not_run(host, model, stop):
     ran = []
     host.agora.tool(name="find")(lambda: ran.append(1))
-    model.script([answer("Partly", call("find"), stop=stop), "Again."])
+    model.script([answer("Partly", call("find"), stop=stop), "Again.", "Again."])
     events = host.user().stream()
     assert events[-1]["type"] == ("RUN_ERROR" if stop == "refusal" else "RUN_FINISHED")
     assert ran == []

@@ -8,6 +8,7 @@ from flask_agora.budgets.prices import context_window
 from flask_agora.features.compaction.cuts import without_standing
 from flask_agora.features.compaction.settings import Compaction
 from flask_agora.host.callbacks import as_text
+from flask_agora.loop import unfinished
 from flask_agora.loop.model_calls import ModelCalls
 from flask_agora.messages import Message, clean, text_part, text_tokens
 from flask_agora.providers.base import ModelRequest, PromptTooLong
@@ -88,7 +89,9 @@ class Summarizer:
         return _checked("" if cut_short or reply.stop == "refusal" else written)
 
     def _as_the_model_sees(self, run: ActiveRun, stretch: Sequence[Message]) -> list[Message]:
-        request = ModelRequest("", list(map(without_standing, stretch)), [], 0)
+        request = ModelRequest("", [], [], 0)
+        for message in stretch:
+            unfinished.extend_prompt(request.messages, without_standing(message))
         for hook in self.hooks.prompt:
             hook(run, request)
         return request.messages

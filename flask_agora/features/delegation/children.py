@@ -6,6 +6,7 @@ from flask_agora.messages import new_id, text_part
 from flask_agora.runs import lifecycle
 from flask_agora.runs.active_call import ActiveCall
 from flask_agora.runs.state import Lineage, Progress, SendInput, is_awaited, stream_of
+from flask_agora.runs.stop_reasons import CUT_SHORT
 from flask_agora.runs.transaction import Transaction
 from flask_agora.runs.views import approvals_of
 from flask_agora.store import rows
@@ -99,6 +100,8 @@ def report(child: Run) -> str:
 
 
 def _ending(child: Run) -> str:
+    if why := CUT_SHORT.get(Progress(child).stop_reason):
+        return f"{child.text}\n[The agent {child.agent} may not have finished. {why}]".strip()
     if child.status == "completed":
         return child.text or f"The agent {child.agent} finished with no answer."
     if child.status == "failed":

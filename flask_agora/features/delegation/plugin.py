@@ -14,6 +14,7 @@ from flask_agora.runs.hook_protocols import AddsTools, OnTransition
 from flask_agora.runs.jobs import Jobs
 from flask_agora.runs.state import Progress, is_awaited
 from flask_agora.runs.transaction import Transaction, Transactions
+from flask_agora.runs.views import stop_metadata
 from flask_agora.store import rows
 from flask_agora.store.database import Store
 from flask_agora.values import events
@@ -50,7 +51,7 @@ class Delegation(AddsTools, OnTransition):
         if run.ended and Progress(run).has_children:
             for child in children.unfinished(tx, run):
                 self._stopper.request_cancel(tx, child, superseded=Progress(run).superseded)
-        if run.parent_id and run.ended and run.status != "completed":
+        if run.parent_id and run.ended and Progress(run).stop_reason != "end":
             _keep_actions(tx, run, tx.run(run.parent_id))
         if is_awaited(run):
             awaiting.child_changed(tx, run)
@@ -81,13 +82,15 @@ def _announcements(run: Run) -> Iterator[events.Event]:
 
     Waits are left out: readers mark them as the parent's stream ends.
     """
+    closing = {"metadata": stop_metadata(run)}
     if run.status == "running":
         yield {"type": "SUBAGENT_STARTED", "name": run.agent, **ChildInput(run).parent}
     elif run.status == "completed":
-        yield {"type": "SUBAGENT_FINISHED", "result": run.text, "outcome": {"type": "success"}}
+        outcome = {"type": "success"}
+        yield {"type": "SUBAGENT_FINISHED", "result": run.text, "outcome": outcome, **closing}
     elif run.ended:
         code = run.error_code or run.status
-        yield {"type": "SUBAGENT_ERROR", "code": code, "message": children.report(run)}
+        yield {"type": "SUBAGENT_ERROR", "code": code, "message": children.report(run), **closing}
 
 
 def _report_detached(tx: Transaction, run: Run) -> None:

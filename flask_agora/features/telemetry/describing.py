@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from flask_agora.messages import Json, Message
 from flask_agora.runs.active import run_var
-from flask_agora.runs.state import CallProgress
+from flask_agora.runs.state import CallProgress, Progress
 from flask_agora.runs.views import usage_view
 from flask_agora.store.database import Store
 from flask_agora.store.tables.core import messages, runs
@@ -91,6 +91,7 @@ class Describer:
 
     def run_ended(self, run: Run) -> Happening:
         facts: Json = {"status": run.status, "errorCode": run.error_code, "steps": run.step}
+        facts["stopReason"] = Progress(run).stop_reason
         facts |= {"traceparent": Traced(run).traceparent, **usage_view(run)}
         if self._with_content:
             facts |= {"input": self._asked(run), "output": run.text}

@@ -23,6 +23,7 @@ from flask_agora.features.telemetry.describing import Happening, Place
 from flask_agora.messages import Json
 from flask_agora.values.errors import ConfigurationError
 
+_FINISH_REASONS = {"max_tokens": "length", "context_window": "length", "refusal": "content_filter"}
 _FLUSH_MS = 5000
 _W3C = TraceContextTextMapPropagator()
 
@@ -153,9 +154,10 @@ def _messages(role: str, text: str | None, **more: str) -> str | None:
 def _run(happening: Happening) -> SpanSpec:
     """A run's span. It has no usage, which would double that of its model calls."""
     facts, place = happening.facts, happening.place
-    finish = "stop" if facts["status"] == "completed" else "error"
+    finish = _FINISH_REASONS.get(facts["stopReason"], "stop") if facts["stopReason"] else "error"
     attributes = {
         "agora.status": facts["status"],
+        "agora.stop_reason": facts["stopReason"],
         "agora.steps": facts["steps"],
         "gen_ai.input.messages": _messages("user", facts.get("input")),
         "gen_ai.output.messages": _messages("assistant", facts.get("output"), finish_reason=finish),

@@ -48,7 +48,7 @@ class CoreSettings(Section):
     anonymous: Switch = False
     trusted_origins: tuple[str, ...] = ()
     health_routes: Switch = True
-    max_steps: Count = 8
+    max_steps: Count = 20
     max_tokens: Count = 16_000
     lease_seconds: Seconds = 30
     drain_seconds: Seconds = 25

@@ -16,6 +16,8 @@ from flask_agora.features.questions.forms import Forms, Questions
 from flask_agora.messages import Json, Message, Part
 from flask_agora.routing.rendering import render_macro
 from flask_agora.routing.routes import Caller
+from flask_agora.runs import stop_reasons
+from flask_agora.runs.state import Progress
 from flask_agora.runs.views import message_views
 from flask_agora.store import rows
 from flask_agora.values.records import UNSETTLED, Approval, Run, Thread
@@ -93,6 +95,8 @@ class Transcript:
             while cards and cards[0].created_at < message.created_at:
                 yield self._card(cards.popleft())
             yield from self._said(message)
+            if reason := stop_reasons.of_message(message):
+                yield self._stop_notice(message, reason)
             for position, call in enumerate(message.calls):
                 if (message.run_id, call["id"]) not in carded:
                     yield from self._called(message, position, call)
@@ -107,7 +111,9 @@ class Transcript:
                 yield Item(f"f-{form['id']}", "question", {"form": form})
         for child in self._detached() if has_children else ():
             yield Item(f"s-{child.id}", "detached", {"name": child.agent, "run_id": child.id})
-        if run and run.status in ("running", "failed", "cancelled"):
+        # A run with a stop reason has its notice among the messages.
+        has_notice = run and Progress(run).stop_reason
+        if run and run.status in ("running", "failed", "cancelled") and not has_notice:
             values = {"thread_id": thread.id, "status": run.status, "error": run.error_message}
             yield Item("run", "run_state", values)
         for queued in runtime.threads.queue(thread):
@@ -116,6 +122,18 @@ class Transcript:
 
     def _card(self, approval: Approval) -> Item:
         return Item(f"a-{approval.id}", "approval", {"card": card_view(self.caller, approval)})
+
+    def _stop_notice(self, message: Message, reason: str) -> Item:
+        latest = next(each for each in reversed(self.messages) if each.role != "note")
+        # A later run that failed or was stopped has a button of its own.
+        is_current = self.run is None or self.run.id == message.run_id
+        values = {
+            "thread_id": self.thread.id,
+            "reason": reason,
+            "cut_call": stop_reasons.has_cut_call(message),
+            "is_last": message is latest and is_current,
+        }
+        return Item(f"m-{message.id}-stop", "stop_notice", values)
 
     def _said(self, message: Message) -> Iterator[Item]:
         for view in message_views([message]):
@@ -137,6 +155,7 @@ class Transcript:
 
     def _offers(self, message: Message) -> Json:
         is_answer = message.role == "assistant" and not message.calls
+        is_answer = is_answer and not stop_reasons.has_cut_call(message)
         run = self.run
         ends_thread = run is not None and (run.id, run.status) == (message.run_id, "completed")
         return {

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flask_agora.messages import Json, new_id
+from flask_agora.runs.stop_reasons import CUT_SHORT
 from flask_agora.runtime import Runtime
 from flask_agora.values.events import Event
 from flask_agora.values.shapes import MessageView
@@ -137,6 +138,8 @@ class Projection:
             yield operation("deleteSurface", self._status)
         if event["type"] == "RUN_ERROR":
             yield from self.notice("error", event["message"])
+        elif why := CUT_SHORT.get(event.get("metadata", {}).get("stopReason")):
+            yield from self.notice("stop", why)
         for interrupt in event.get("outcome", {}).get("interrupts", ()):
             show = self.form if interrupt["reason"] == "input_required" else self.approval
             yield from show(interrupt["metadata"])

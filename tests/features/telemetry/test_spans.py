@@ -12,7 +12,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 from flask_agora import OutcomeUnknown
 from tests.support.host import Host
-from tests.support.model_server import call, http_error
+from tests.support.model_server import answer, call, http_error
 from tests.support.processes import wait_until
 from tests.support.servers import RqWorker
 
@@ -103,6 +103,14 @@ def test_with_content_every_gen_ai_attribute_is_one_of_the_conventions(traced, m
         {"role": "user", "parts": [{"type": "text", "content": "Terms?"}]}
     ]
     assert found["gen_ai.tool.call.result"] == "Seen."
+
+
+def test_a_runs_span_says_why_it_stopped(traced, model, exporter):
+    model.script([answer("Half", stop="max_tokens")])
+    traced(content=True).user().chat()
+    [run] = [span for span in exporter.get_finished_spans() if span.name == "invoke_agent default"]
+    assert run.attributes["agora.stop_reason"] == "max_tokens"
+    assert json.loads(run.attributes["gen_ai.output.messages"])[0]["finish_reason"] == "length"
 
 
 def test_spans_leave_the_hosts_warning_filters_alone_after_the_first(traced):

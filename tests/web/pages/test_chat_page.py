@@ -321,3 +321,18 @@ def test_the_widget_keeps_to_itself_and_follows_the_user_from_page_to_page(site,
     chat.get_by_label("Message").press("Escape")
     expect(page.locator("iframe")).to_be_hidden()
     expect(page.get_by_label("Assistant")).to_be_focused()
+
+
+def test_an_answer_that_was_cut_off_says_so_and_can_be_continued(site, model):
+    model.script([answer("The first half", stop="max_tokens"), "The second half."])
+    page = site.open()
+    say(page, "Explain")
+    notice = page.get_by_text("The answer was cut off at its length limit.")
+    expect(notice).to_be_visible()
+    page.reload()
+    assert_accessible(page)
+    button(page, "Continue").click()
+    expect(page.locator(".answer")).to_have_text(["The first half", "The second half."])
+    expect(page.locator(".bubble")).to_have_text(["Explain", "Continue"])
+    expect(notice).to_be_visible()
+    expect(button(page, "Continue")).to_have_count(0)

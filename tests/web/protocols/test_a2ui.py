@@ -131,6 +131,13 @@ def test_a_question_is_a_form(peers, make_host, model):
     }
 
 
+def test_an_answer_that_was_cut_off_is_followed_by_a_notice(host, model):
+    model.script([answer("Half", stop="max_tokens")])
+    last_lines = host.user().post("/a2ui", {"action": {"name": "pick"}}).text.partition("Half")[2]
+    assert '"stop-' in last_lines
+    assert "cut off at its length limit" in last_lines
+
+
 def test_another_action_is_a_message_and_a_failure_is_a_surface(peers, host, model):
     model.script([http_error(400)])
     response = host.user().post("/a2ui", {"action": {"name": "pick", "context": {"id": 3}}})
