@@ -78,6 +78,8 @@ class World:
             self._burn()
 
         runtime.tasks.spawn, runtime.store.write = defer, fragile_write
+        for pool in (runtime.jobs._workers, runtime.jobs._overdue):
+            pool.submit = lambda function: self.tasks.append((function, ()))
 
     def _execute(self):
         self.executed[current_call.idempotency_key] += 1
@@ -95,7 +97,7 @@ class World:
             yield
         except Crash:
             runtime = self.host.runtime
-            for memory in (self.tasks, runtime.parts.get(Leases)._runs, runtime.jobs._running):
+            for memory in (self.tasks, runtime.parts.get(Leases)._runs, runtime.jobs._waiting):
                 memory.clear()
         finally:
             self.fuse = None
