@@ -135,6 +135,7 @@ def max_length(body, name):
 
 
 FIXED_LIMITS = {
+    "Nesting of a call's arguments": MAX_ARGUMENT_DEPTH,
     "Characters in a title": max_length(web.threads.ThreadChanges, "title"),
     "Characters in a reason or comment": max_length(web.approvals.Reject, "reason"),
     "Characters in an actor's id or tenant": actors.MAX_ID_LENGTH,

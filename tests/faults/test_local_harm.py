@@ -94,10 +94,10 @@ def test_a_row_that_cannot_be_read_is_set_aside_and_reported(make_desk, later):
 def test_an_absurd_price_is_refused_and_one_that_is_stored_can_be_corrected(make_host):
     host = make_host()
     prices = host.runtime.prices
-    with pytest.raises(Refusal, match="from 0 to 1,000,000"):
+    with pytest.raises(Refusal, match="from 0 to 100,000,000"):
         prices.set("odd", {"input": 10**9, "output": 1})
-    prices.set("odd", {"input": 10**6, "output": 1})
-    sql(host, "UPDATE agora_prices SET rates = replace(rates, '000000', '000000000')")
+    prices.set("odd", {"input": 10**8, "output": 1})
+    sql(host, "UPDATE agora_prices SET rates = replace(rates, '00000000', '000000000')")
 
     restarted = make_host()
     assert restarted.user().chat()["status"] == "completed"

@@ -11,7 +11,7 @@ CONSOLE = "console"
 SYNCED = "models.dev"
 RATE_NAMES = tuple(field.name for field in fields(Rates))
 _PLAUSIBLE = (Decimal("0.001"), Decimal(1000))
-_HIGHEST = Decimal(10) ** 6
+_HIGHEST = Decimal(10) ** 8
 
 
 class ModelPrice(NamedTuple):
