@@ -24,6 +24,7 @@ from flask_agora.governance.permissions import Permissions
 from flask_agora.host import questions
 from flask_agora.host.agents import Agent
 from flask_agora.loop import driver
+from flask_agora.messages import MAX_ARGUMENT_DEPTH
 from flask_agora.providers import DEFAULT_MODEL
 from flask_agora.testing import ScriptedModel, call, use_model
 from flask_agora.values import actors
