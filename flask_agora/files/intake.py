@@ -35,6 +35,8 @@ MAX_IMAGE_BYTES = 1_500_000
 MAX_REQUEST_BYTES = 13 * 1024 * 1024
 """In base64 this is 18.2 MB, within Bedrock's 20 MB, the lowest limit of any provider."""
 MAX_PICTURES = 100
+_NOTICE_TOKENS = 32
+"""Room for the sentence that says where a text was cut."""
 
 
 @dataclass(slots=True)
@@ -67,7 +69,7 @@ def prepare(name: str, data: bytes, label: str, max_tokens: int) -> Prepared:
 
 def _as_text(media_type: str, text: str, max_tokens: int) -> Prepared:
     """Text is held to half of the allowance, so that one long file does not crowd out the rest."""
-    limit = max_tokens // 2
+    limit = max(max_tokens // 2 - _NOTICE_TOKENS, 1)
     kept = text[: limit * 4]
     while (tokens := text_tokens(kept)) > limit:
         kept = kept[: len(kept) * limit // tokens - 1]

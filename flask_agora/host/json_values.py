@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections import deque
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -158,6 +158,10 @@ def _records_replaced(value: Any) -> Any:
     """
     if _is_structure(value) and _is_record(value):
         return _record(value)
+    if isinstance(value, Iterator):
+        return [_records_replaced(item) for item in value]
+    if isinstance(value, BaseModel):
+        _refuse_computed_records(value)
     members = _members(value)
     changed = {
         key: new for key, old in members.items() if (new := _records_replaced(old)) is not old
@@ -172,6 +176,15 @@ def _records_replaced(value: Any) -> Any:
             object.__setattr__(value, name, item)  # It may be frozen.
         return value
     return members | changed if isinstance(value, dict) else list((members | changed).values())
+
+
+def _refuse_computed_records(model: BaseModel) -> None:
+    """A computed field cannot be replaced in a copy."""
+    for name in type(model).model_computed_fields:
+        computed = getattr(model, name)
+        computed = list(computed) if isinstance(computed, Iterator) else computed
+        if _records_replaced(computed) is not computed:
+            raise NotJson(f"an ORM record in the computed field {name}", "Make it a plain field.")
 
 
 def _members(value: Any) -> dict[Any, Any]:

@@ -1,6 +1,7 @@
 import dataclasses
 import enum
 import json
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from types import SimpleNamespace
@@ -518,3 +519,42 @@ def test_a_context_provider_may_give_a_record(shop):
     sent = repr(model.requests[0])
     assert '{"title":"100% Wool"}' in sent
     assert SECRET not in sent
+
+
+def test_a_scope_that_joins_conditions_with_and_is_refused_and_one_with_an_if_is_not(shop):
+    Order = shop.Order
+    with pytest.raises(ConfigurationError, match="would keep only one"):
+        shop.expose(scope=lambda: Order.title == "" and Order.customer_id == current_actor.id)
+
+    def scope():
+        if current_actor.id == "1" and current_actor.tenant == "a":
+            return sa.true()
+        return (Order.title == "") & (Order.customer_id == current_actor.id)
+
+    shop.expose(scope=scope)
+
+
+def test_a_dataclass_record_in_an_iterator_or_a_computed_field_shows_no_other_field(host):
+    class Base(orm.MappedAsDataclass, orm.DeclarativeBase):
+        pass
+
+    class Account(Base):
+        __tablename__ = "account"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+        password: orm.Mapped[str]
+
+    class Computed(pydantic.BaseModel):
+        @pydantic.computed_field
+        def account(self) -> Any:
+            return Account(1, SECRET)
+
+    class Numbers(pydantic.BaseModel):
+        items: Iterable[int]
+
+    host.agora.tool(name="lazy")(lambda: [Box(iter([Account(1, SECRET)])), Numbers(items=[2])])
+    host.agora.tool(name="computed")(lambda: Computed())
+    host.agora.expose(Account, fields=["id"], scope=sa.false)
+    assert result_of(host, "lazy") == [{"item": [{"id": 1}]}, {"items": [2]}]
+    use_model(host.app, ScriptedModel([call("computed"), "Done."]))
+    told = str(host.user().messages(host.user().chat()["threadId"]))
+    assert ("computed field account" in told, SECRET in told) == (True, False)

@@ -1,5 +1,8 @@
 """Checks the condition that a host's ``scope`` returns."""
 
+import dis
+import inspect
+from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
@@ -23,6 +26,11 @@ class RowScope:
                 f"{self._what} must be a function with no arguments that returns a condition, "
                 "such as `lambda: Order.customer_id == current_actor.id`."
             )
+        if _joins_with_keywords(function):
+            raise ConfigurationError(
+                f"{self._what} joins a comparison with Python's `and` or `or`, which would keep "
+                "only one of the conditions. Use sqlalchemy.and_() or or_(), or else `if`."
+            )
         self._function = functions.checked(function, self._what)
 
     def condition(self) -> sa.ColumnElement[bool]:
@@ -42,6 +50,20 @@ class RowScope:
             )
         # In parentheses, so that an OR in literal SQL cannot escape the filters.
         return expression.Grouping(condition)
+
+
+def _joins_with_keywords(function: functions.Function) -> bool:
+    """Whether a comparison is an operand of ``and`` or ``or``, other than in an ``if``.
+
+    Only the bytecode shows that: the result is one of the operands, and a valid condition.
+    """
+    function = inspect.unwrap(function)
+    if not (inspect.isfunction(function) or inspect.ismethod(function)):
+        return False
+    # Python 3.12 replaced the two jumps with a copy and a plain jump.
+    keeping = "JUMP_IF_FALSE_OR_POP", "JUMP_IF_TRUE_OR_POP", "COPY"
+    names = [each.opname for each in dis.get_instructions(function)]
+    return any(first == "COMPARE_OP" and then in keeping for first, then in pairwise(names))
 
 
 def _is_condition(given: object) -> bool:

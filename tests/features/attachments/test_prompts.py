@@ -87,6 +87,12 @@ def test_the_model_is_told_where_a_long_text_was_cut(make_host, model, text):
     assert len(model.requests[0].text.encode()) < 8500
 
 
+def test_two_texts_that_were_cut_fit_in_one_message(make_host, model):
+    user = make_host(AGORA_ATTACHMENTS={"max_tokens": 4000}).user()
+    user.chat(attachments=[upload(user, f"{name}.txt", b"word " * 9000) for name in "ab"])
+    assert model.requests[0].text.count("The file goes on") == 2
+
+
 def test_older_files_make_room_for_newer_ones(make_host, model):
     user = make_host(AGORA_ATTACHMENTS={"max_tokens": 4000}).user()
     files = [upload(user, f"{number}.png", image()) for number in range(3)]
