@@ -180,7 +180,9 @@ class Ticker:
     def __init__(self, tick: Callable[[], bool], interval: float, what: str) -> None:
         self._tick, self._interval, self._what = tick, interval, what
         self._lock = threading.Lock()
-        self._running = self._wanted = self._failing = False
+        self._running = self._wanted = False
+        self.failing = False
+        """Whether the last tick raised."""
 
     def request_tick(self) -> bool:
         """Ask for at least one more tick. False if there is no thread for it; ask again later."""
@@ -214,10 +216,10 @@ class Ticker:
             more = self._tick()
         except Exception:
             # An outage is logged once, not at every tick.
-            if not self._failing:
+            if not self.failing:
                 log.exception("Could not %s. Trying again.", self._what)
-            self._failing = True
+            self.failing = True
             time.sleep(min(self._interval * 5, 1))
             return True
-        self._failing = False
+        self.failing = False
         return more

@@ -58,13 +58,12 @@ class Sweeper:
         self.ticker = Ticker(self._tick, interval, "sweep")
         self._aside: dict[str, float] = {}
         """The ids of the rows that could not be recovered, each with the time of its next try."""
-        self._failed = False
         self.jobs.handle(SWEEP, self._sweep_as_a_job)
 
     @property
     def failing(self) -> bool:
         """Whether this process's last sweep failed, or had to set a row aside."""
-        return self._failed or bool(self._aside)
+        return self.ticker.failing or bool(self._aside)
 
     def sweep(self) -> Counter[str]:
         """Safe in any number of processes at once. Returns how many of each thing it did."""
@@ -90,15 +89,9 @@ class Sweeper:
         self.sweep()
 
     def _tick(self) -> bool:
-        if self.shutdown.begun:
-            return False
-        try:
+        if not self.shutdown.begun:
             self.sweep()
-        except Exception:
-            self._failed = True
-            raise
-        self._failed = False
-        return True
+        return not self.shutdown.begun
 
     def _resume(self, run: Run) -> bool:
         if self.leases.holder_of(run):
