@@ -15,7 +15,7 @@ from sqlalchemy.exc import DisconnectionError, InterfaceError, OperationalError
 
 from flask_agora.compat import open_through, pool_capacity, socket_number, stop_pre_ping
 from flask_agora.store.opener import Opener
-from flask_agora.store.statements import Writing
+from flask_agora.store.statements import Reading, Writing
 from flask_agora.values.errors import ConfigurationError
 
 _PING_AFTER_SECONDS = 1
@@ -69,7 +69,7 @@ class Server:
 
     def clock_offset(self) -> float:
         """The least that the server's clock can be ahead of this machine's, or behind it."""
-        with self.engine.connect() as connection:
+        with Reading(self.engine) as connection:
             before = time.time()
             theirs = float(connection.exec_driver_sql(_CLOCKS[self._dialect]).scalar_one())
             return theirs - min(max(theirs, before), time.time())

@@ -37,7 +37,7 @@ MOST_GROWTH = 1.1
 
 class Soak:
     def __init__(self, turn_count, seed, stack):
-        self.site = site = Site(stack)
+        self.site = site = Site(stack, is_long=turn_count >= TURNS_TO_FILL_CACHES)
         self.trapper = Trapper(site.shop.traps, turn_count, site.lease_seconds, random.Random(seed))
         self.greedy, self.calm = Greedy(site), Calm(site, first_order=turn_count)
         self.saboteur = Saboteur(site, self.trapper, self.greedy, random.Random(seed))

@@ -13,7 +13,7 @@ import httpx2
 from tests.faults.soak.traffic import Customer, Pace, Turn
 from tests.support.services import Client, wait_until
 
-_PAUSE_SECONDS = 0.2
+_PAUSE_SECONDS = 0.5
 _LIMITS = {"too_many_streams", "too_many_runs"}
 
 

@@ -115,7 +115,7 @@ class Saboteur:
     def _kill_workers(self):
         self._in_an_action(confirmed=False)
         for worker in self.workers:
-            if not (worker.running and self.trapper.held() & set(worker.children())):
+            if not (worker.running and self.trapper.held() & {worker.pid, *worker.children()}):
                 worker.kill()
 
     def _crash(self, server):

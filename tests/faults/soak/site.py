@@ -9,6 +9,8 @@ from tests.faults.deployment import Deployment, obey
 from tests.support.model_server import ModelServer, answer
 from tests.support.services import Postgres, Redis
 
+_NO_FORK = ["--worker-class", "rq.SimpleWorker"]
+
 
 def _reply(request):
     """A long message gets a slow answer, so that a greedy user's runs pile up."""
@@ -21,7 +23,7 @@ class Site:
 
     lease_seconds = 3
 
-    def __init__(self, stack):
+    def __init__(self, stack, *, is_long):
         enter = stack.enter_context
         self.postgres, self.redis = enter(Postgres()), enter(Redis())
         self.model = enter(ModelServer(_reply))
@@ -40,14 +42,15 @@ class Site:
         )
         self.shop = shop = enter(Deployment(folder, self.model, database, self.redis.url, **config))
         self.web, self.steady = shop.web_of_two(), shop.web(config={"SPARED": True})
-        self.workers = [shop.bare_worker(), shop.preloaded_worker(), shop.preloaded_worker()]
+        # A bare worker that forks imports the app for each job, which would take half of a core.
+        bare = shop.bare_worker(*_NO_FORK) if is_long else shop.bare_worker()
+        self.workers = [bare, shop.bare_worker(*_NO_FORK), shop.preloaded_worker()]
         [self._steady_worker] = map(psutil.Process, self.steady.children())
 
     def backlog(self):
         """The approved actions that wait for a worker."""
-        return self.shop.query("SELECT count(*) FROM agora_approvals WHERE status = 'approved'")[0][
-            0
-        ]
+        query = "SELECT count(*) FROM agora_approvals WHERE status = 'approved'"
+        return self.shop.query(query)[0][0]
 
     def steady_megabytes(self):
         return round(self._steady_worker.memory_info().rss / 2**20)
