@@ -15,7 +15,7 @@ from flask_agora.features.replay import given
 from flask_agora.messages import Message
 from flask_agora.routing.bodies import page_of
 from flask_agora.runs.views import message_views
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.tables.budgets import ledger
 from flask_agora.store.tables.core import messages
 from flask_agora.values.cost import to_usd
@@ -130,10 +130,8 @@ def _descendants(connection: sa.Connection, ids: list[str]) -> list[Run]:
 
 
 def _messages(reading: Reading, *conditions: Any, most: int | None = None) -> list[Message]:
-    columns = _m.role, _m.parts, _m.id, _m.metadata, _m.seq, _m.run_id, _m.created_at
-    query = sa.select(*columns).where(*conditions).order_by(_m.seq).limit(most)
-    found = reading.connection.execute(query).mappings()
-    return [Message(**{**row, "metadata": row["metadata"] or {}}) for row in found]
+    query = message_rows.SELECT.where(*conditions).limit(most)
+    return message_rows.parse(reading.connection.execute(query))
 
 
 def run_detail(reading: Reading, id: str) -> tuple[RunDetailView, TraceSpan]:

@@ -12,7 +12,7 @@ from flask_agora.providers.base import ModelRequest, ToolSpec
 from flask_agora.runs.active import ActiveRun
 from flask_agora.runs.hooks import Hooks
 from flask_agora.runs.state import Progress
-from flask_agora.store import rows
+from flask_agora.store import message_rows
 from flask_agora.values.memo import Memo
 
 TOOL_USE_TOKENS = 350
@@ -47,7 +47,7 @@ class Prompts:
                 message.parts.insert(len(message.parts) - sent, clean_all(part))
         if len(message.parts) > sent or message.metadata != metadata:
             with run.commit() as tx:
-                rows.update_message(tx.connection, run.thread_id, message)
+                message_rows.update(tx.connection, run.thread_id, message)
                 Progress(run.record).has_context = True
 
     def build(self, run: ActiveRun) -> ModelRequest:

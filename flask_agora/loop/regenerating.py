@@ -9,7 +9,7 @@ from flask_agora.messages import Json, Message, estimate_tokens
 from flask_agora.runs import stop_reasons
 from flask_agora.runs.state import Answering, Progress
 from flask_agora.runs.transaction import Transaction
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.tables.core import messages
 from flask_agora.values import events
 from flask_agora.values.errors import Refusal
@@ -43,7 +43,7 @@ def set_answer_aside(tx: Transaction, run: Run) -> None:
     asked = tx.connection.scalar(sa.select(sa.func.max(_m.seq)).where(of_thread, _m.role == "user"))
     if asked is None:
         raise Refusal(409, "nothing_to_regenerate", "This thread has no message to answer.")
-    turn = [m for m in rows.read_messages(tx.connection, thread.id, asked) if m.role != "note"]
+    turn = [m for m in message_rows.read(tx.connection, thread.id, asked) if m.role != "note"]
     if any(map(_keeps_calls, tx.runs(rows.runs.c.id.in_({message.run_id for message in turn})))):
         asked = max((message.seq for message in turn if message.role == "tool"), default=asked)
     dropped = [message for message in turn if message.seq > max(asked, thread.history_from)]
@@ -66,6 +66,6 @@ def restore_unless_answered(tx: Transaction, run: Run, status: str) -> None:
     if not replaced or (status == "completed" and Progress(run).stop_reason != "empty"):
         return
     thread, old = tx.thread(run.thread_id), [Message(**fields) for fields in replaced]
-    rows.insert_messages(tx.connection, thread, *old)
+    message_rows.insert(tx.connection, thread, *old)
     thread.context_tokens += estimate_tokens(old)
     tx.emit(run, events.snapshot_marker(thread.last_seq))

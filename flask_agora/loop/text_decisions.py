@@ -17,7 +17,7 @@ from flask_agora.messages import Json
 from flask_agora.runs import waits
 from flask_agora.runs.state import Answering, is_awaited, stream_of
 from flask_agora.runs.submission import Submission
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.database import Store
 from flask_agora.values.errors import Refusal
 from flask_agora.values.phrases import Phrase
@@ -151,7 +151,7 @@ def _last_cards(
     connection: sa.Connection, thread: Thread, pending: list[Approval]
 ) -> list[Approval]:
     """The latest turn's pending approvals, unless it asks a question too."""
-    run_id = rows.last_run_id(connection, thread)
+    run_id = message_rows.last_run_id(connection, thread)
     run = rows.runs.get(connection, run_id) if run_id else None
     if run is None or run.status not in ("running", "waiting", "completed"):
         return []

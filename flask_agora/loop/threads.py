@@ -18,7 +18,7 @@ from flask_agora.runs.results import CutResults
 from flask_agora.runs.state import Progress
 from flask_agora.runs.transaction import Transactions
 from flask_agora.runs.views import attachment_views, message_views, run_view, thread_view
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.database import Store
 from flask_agora.store.tables.core import messages
 from flask_agora.values.actors import Actor
@@ -93,7 +93,7 @@ class Threads:
 
     def detail(self, thread: Thread) -> ThreadDetailView:
         with self.store.read() as connection:
-            stored = rows.read_messages(connection, thread.id)
+            stored = message_rows.read(connection, thread.id)
         return {
             **thread_view(thread),
             "messages": message_views(stored),
@@ -141,13 +141,14 @@ class Threads:
     def fork(self, thread: Thread, message_id: str | None) -> Thread:
         """Copy the messages up to this one into a new thread, each call with its result."""
         with self.store.read() as connection:
-            stored = rows.read_messages(connection, thread.id)
+            stored = message_rows.read(connection, thread.id)
         end = len(stored) if message_id is None else _index_of(stored, message_id) + 1
         kept = stored[:end]
         last = next((message for message in reversed(kept) if message.role != "note"), None)
         if last and last.calls:
             answer = next((message for message in stored[end:] if message.role == "tool"), None)
             kept = [*kept, answer] if answer else [m for m in kept if m is not last]
+        message_rows.require_whole(kept)
         copy = Thread(
             **thread.scope,
             title=thread.title,
@@ -161,7 +162,7 @@ class Threads:
         with self.transactions.begin(copy) as tx:
             self.rate_limits.admit_send(tx, size, from_code=False, runs=False)
             if kept:
-                rows.insert_messages(tx.connection, copy, *kept)
+                message_rows.insert(tx.connection, copy, *kept)
             for hook in self.hooks.fork:
                 hook(tx, thread, copy)
         return copy

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from flask_agora.runs.views import message_views
-from flask_agora.store import rows
+from flask_agora.store import message_rows
 from flask_agora.store.database import Store
 from flask_agora.streams.log import LogEntry
 from flask_agora.values import events
@@ -94,7 +94,7 @@ class Reader:
     def snapshot(self, up_to: int | None = None, id: str = NO_CURSOR) -> None:
         self._close_spans(sub_agents=False)
         with self._store.read() as connection:
-            messages = rows.read_messages(connection, self._thread_id)
+            messages = message_rows.read(connection, self._thread_id)
         if up_to is not None:
             up_to = max(up_to, self._snapshot_seq)
             messages = [message for message in messages if message.seq <= up_to]

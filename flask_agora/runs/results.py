@@ -8,7 +8,7 @@ from flask_agora.runs import waits
 from flask_agora.runs.state import CallProgress, Progress
 from flask_agora.runs.transaction import Transaction
 from flask_agora.runs.views import attachment_views, message_views
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.statements import Statement
 from flask_agora.values import events
 from flask_agora.values.records import Call, Run
@@ -77,7 +77,7 @@ def close_step(tx: Transaction, run: Run, calls: list[Call]) -> Message:
 def post_users_words(tx: Transaction, typed: str, text: str, metadata: Json) -> None:
     """Store the user's words without a turn. Clients get ``typed``, and the model ``text``."""
     # It goes with the latest turn, whose cards the user's next "yes" is still about.
-    run_id = rows.last_run_id(tx.connection, tx.root)
+    run_id = message_rows.last_run_id(tx.connection, tx.root)
     note = Message("note", [text_part(text)], metadata=metadata | {"typed": typed}, run_id=run_id)
     tx.add_message(tx.root, note)
     tx.emit(None, events.custom("message", *message_views([note])))

@@ -25,7 +25,7 @@ from flask_agora.runs.jobs import Jobs
 from flask_agora.runs.notifications.notices import Notice, Notices
 from flask_agora.runs.outbox import Job, Place
 from flask_agora.runs.state import is_awaited, stream_of
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.database import Store
 from flask_agora.store.statements import Statement, Writing
 from flask_agora.streams.writer import Writer, Writers
@@ -122,7 +122,7 @@ class Transaction:
         message.seq = thread.last_seq = thread.last_seq + 1
         message.created_at = thread.updated_at = self.now
         message.parts = clean_all(message.parts)
-        rows.insert_messages(self.connection, thread, message)
+        message_rows.insert(self.connection, thread, message)
         self.signal(signals.message_stored, thread=thread, message=message)
 
     def emit(

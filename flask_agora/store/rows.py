@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from flask_agora.messages import Json, Message
+from flask_agora.messages import Json
 from flask_agora.store import damage
 from flask_agora.store.damage import Damaged
 from flask_agora.store.statements import Statement
@@ -230,17 +230,6 @@ _APPROVAL_OF = Statement(
     )
 )
 
-_m = core.messages.c
-_INSERT_MESSAGE = Statement(core.messages.insert(), _m.keys())
-_UPDATE_MESSAGE = core.messages.update().where(
-    _m.thread_id == sa.bindparam("thread"), _m.seq == sa.bindparam("place")
-)
-_MESSAGES = Statement(
-    sa.select(_m.role, _m.parts, _m.id, _m.metadata, _m.seq, _m.run_id, _m.created_at)
-    .where(_m.thread_id == sa.bindparam("thread"), _m.seq > sa.bindparam("after"))
-    .order_by(_m.seq)
-)
-
 
 def any_damaged(*records: Record) -> bool:
     return any(_OF_RECORD[type(each)].is_damaged(each) for each in records)
@@ -256,42 +245,3 @@ def call_of(connection: sa.Connection, approval: Approval) -> Call:
     call = calls.get(connection, approval.call_row_id)
     assert call is not None
     return call
-
-
-def last_run_id(connection: sa.Connection, thread: Thread) -> str | None:
-    """The run of the thread's last message, if that has one."""
-    is_last = _m.thread_id == thread.id, _m.seq == thread.last_seq
-    run_id: str | None = connection.scalar(sa.select(_m.run_id).where(*is_last))
-    return run_id
-
-
-def read_messages(connection: sa.Connection, thread_id: str, after: int = 0) -> list[Message]:
-    rows = _MESSAGES.rows(connection, {"thread": thread_id, "after": after})
-    return [
-        Message(role, parts, id, metadata or {}, seq, run_id, created_at)
-        for role, parts, id, metadata, seq, run_id, created_at in rows
-    ]
-
-
-def insert_messages(connection: sa.Connection, thread: Thread, *messages: Message) -> None:
-    rows = [
-        {
-            "thread_id": thread.id,
-            "tenant": thread.tenant,
-            "owner": thread.owner,
-            "seq": message.seq,
-            "id": message.id,
-            "run_id": message.run_id,
-            "role": message.role,
-            "parts": message.parts,
-            "metadata": message.metadata or None,
-            "created_at": message.created_at,
-        }
-        for message in messages
-    ]
-    _INSERT_MESSAGE.write_each(connection, rows)
-
-
-def update_message(connection: sa.Connection, thread_id: str, message: Message) -> None:
-    values = {"parts": message.parts, "metadata": message.metadata or None}
-    connection.execute(_UPDATE_MESSAGE, {"thread": thread_id, "place": message.seq, **values})

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from flask_agora.messages import Message, estimate_tokens
-from flask_agora.store import rows
+from flask_agora.store import message_rows
 from flask_agora.store.database import Store
 from flask_agora.values.memo import Memo
 from flask_agora.values.records import Thread
@@ -44,7 +44,8 @@ class Transcripts:
             kept = _Kept(thread.history_from, [], 0, Memo())
         after = kept.messages[-1].seq if kept.messages else kept.after
         with self._store.read() as connection:
-            newer = rows.read_messages(connection, thread.id, after)
+            newer = message_rows.read(connection, thread.id, after)
+        message_rows.require_whole(newer)
         last_ask = max((i for i, message in enumerate(newer) if message.role == "user"), default=0)
         stable = newer[:last_ask]
         if len(kept.messages) + len(stable) >= MIN_MESSAGES:

@@ -190,6 +190,29 @@ def test_a_damaged_thread_takes_no_message(desk):
     assert desk.user().delete(f"/threads/{turn['threadId']}").status_code == 200
 
 
+@each([("messages", column, text) for column in ("parts", "metadata") for text in (CUT, "[7]")])
+def test_a_damaged_message_is_shown_and_kept_and_never_reaches_a_model(desk, damage):
+    desk.host.add_refund(approver="finance")
+    asked, user = desk.refund(), desk.user()
+    spoil(desk, asked, *damage)
+    thread, steps = asked["threadId"], len(desk.host.rows("ledger"))
+    pages = [user.get(f"/threads/{thread}"), user.get(f"/?thread={thread}")]
+    pages += [desk.user("finance").get(f"/inbox/{asked['id']}")]
+    pages += [desk.user("root").get(f"/dashboard/runs/{asked['runId']}")]
+    assert [page.status_code for page in pages] == [200] * 4
+    assert ("This message is unreadable" in pages[1].text) == (damage[1] == "parts")
+
+    answer = pages[0].json["messages"][-1]["id"]
+    rating = user.post(f"/threads/{thread}/messages/{answer}/feedback", {"value": "up"})
+    fork = user.post(f"/threads/{thread}/fork", {})
+    turn = user.post("/chat", {"message": "Hello?", "threadId": thread})
+    assert [each.json["code"] for each in (rating, fork, turn)] == ["unreadable"] * 3
+    assert len(desk.host.rows("ledger")) == steps
+    assert damage[2] in [row[damage[1]] for row in desk.host.rows("messages")]
+    assert flask(desk, "erase --user 7 --tenant a --yes --stop").exit_code == 0
+    assert desk.host.rows("messages") == []
+
+
 @pytest.mark.parametrize("change", ["audit SET facts", "audit_parts SET value"])
 def test_a_damaged_audit_entry_is_shown_as_its_text(desk, change):
     desk.host.add_refund()

@@ -37,7 +37,7 @@ from flask_agora.runs.hook_protocols import (
 from flask_agora.runs.hooks import Hooks
 from flask_agora.runs.submission import Submission
 from flask_agora.runs.transaction import Transaction, Transactions
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.database import insert_missing
 from flask_agora.values.actors import Actor, DataSubject
 from flask_agora.values.errors import Refusal, not_found
@@ -134,7 +134,7 @@ class Attachments(
     def fork(self, tx: Transaction, thread: Thread, copy: Thread) -> None:
         if _Files(thread).mark is not None:
             _Files(copy).mark = 0
-            stored = rows.read_messages(tx.connection, copy.id)
+            stored = message_rows.read(tx.connection, copy.id)
             copied = _attached_ids(result_images.attached(stored, stored))
             used = sa.select(sa.literal(copy.id), _u.attachment_id).where(
                 _u.thread_id == thread.id, _u.attachment_id.in_(copied)

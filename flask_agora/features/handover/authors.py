@@ -13,7 +13,7 @@ from flask_agora.messages import Json, Message, new_id
 from flask_agora.runs.hook_protocols import Erases, Exports, OnFork
 from flask_agora.runs.state import Answering
 from flask_agora.runs.transaction import Transaction, Transactions
-from flask_agora.store import rows
+from flask_agora.store import message_rows
 from flask_agora.store.database import Store
 from flask_agora.streams.hub import Hub
 from flask_agora.values.actors import ERASED, DataSubject
@@ -42,7 +42,7 @@ class Authors(OnFork, Exports, Erases):
             entry_rows.insert(
                 tx.connection, dataclasses.replace(entry, id=new_id(), thread_id=copy.id)
             )
-        stored = rows.read_messages(tx.connection, copy.id)
+        stored = message_rows.read(tx.connection, copy.id)
         said = [each for each in stored if each.role == "note" and "handover" in each.metadata]
         if said and said[-1].metadata["handover"]["event"] != "returned":
             posts.post(tx, "returned")
@@ -58,7 +58,7 @@ class Authors(OnFork, Exports, Erases):
                 for entry, message in _written(tx.connection, subject, thread_id):
                     if message:
                         posts.take_name_off(message)
-                        rows.update_message(tx.connection, thread_id, message)
+                        message_rows.update(tx.connection, thread_id, message)
                     unnamed = desk_entries.update().values(owner=ERASED, name=None)
                     tx.connection.execute(unnamed.where(_e.id == entry.id))
                 handover = handovers.find(tx.connection, thread_id)
@@ -93,5 +93,5 @@ def _written(
 ) -> list[tuple[DeskEntry, Message | None]]:
     entries = entry_rows.where(connection, _by(subject), _e.thread_id == thread_id)
     first = min((entry.seq for entry in entries), default=1)
-    by_seq = {each.seq: each for each in rows.read_messages(connection, thread_id, first - 1)}
+    by_seq = {each.seq: each for each in message_rows.read(connection, thread_id, first - 1)}
     return [(entry, by_seq.get(entry.seq) if entry.note is None else None) for entry in entries]

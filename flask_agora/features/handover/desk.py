@@ -24,7 +24,7 @@ from flask_agora.loop.threads import scoped_key
 from flask_agora.messages import Message
 from flask_agora.runs.jobs import Jobs
 from flask_agora.runs.transaction import Transaction, Transactions
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.database import Store
 from flask_agora.values.actors import Actor
 from flask_agora.values.errors import Refusal, not_found
@@ -84,7 +84,7 @@ class Desk:
             return Conversation(
                 handover,
                 thread,
-                rows.read_messages(connection, thread_id, after),
+                message_rows.read(connection, thread_id, after),
                 entry_rows.where(connection, *notes, order=_e.created_at),
                 rows.approvals.where(connection, *unsettled),
             )

@@ -13,7 +13,7 @@ from flask_agora.features.replay import given
 from flask_agora.host.identity import Requester
 from flask_agora.messages import Message, Part
 from flask_agora.runs.state import Progress
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.database import Store
 from flask_agora.store.tables.core import messages
 from flask_agora.values.actors import Actor
@@ -22,11 +22,10 @@ from flask_agora.values.records import Run, Thread
 _m, _s = messages.c, stored_summaries.c
 _IN_THREAD = _m.thread_id == sa.bindparam("thread")
 _LAST_OF_RUN = sa.select(sa.func.max(_m.seq)).where(_IN_THREAD, _m.run_id == sa.bindparam("run"))
-_MESSAGES = (
-    sa.select(_m.role, _m.parts, _m.id, _m.metadata, _m.seq, _m.run_id, _m.created_at)
-    .where(_IN_THREAD, _m.seq > sa.bindparam("after"))
-    .where(_m.seq <= _LAST_OF_RUN.correlate(None).scalar_subquery())
-    .order_by(_m.seq)
+_MESSAGES = message_rows.SELECT.where(
+    _IN_THREAD,
+    _m.seq > sa.bindparam("after"),
+    _m.seq <= _LAST_OF_RUN.correlate(None).scalar_subquery(),
 )
 
 
@@ -93,19 +92,18 @@ def call_text(call: CallView) -> str:
 
 
 def load(store: Store, record: Run) -> Turn | None:
-    """``None`` if no reply of a model is left, as for a direct call or a regenerated answer."""
+    """``None`` if a message is damaged, or no model's reply is left, as after a regenerate."""
     with store.read() as connection:
         thread = rows.threads.get(connection, record.thread_id)
         if thread is None:
             return None
         thread.history_from = thread.history_from and _history_from(connection, record)
         key = {"thread": thread.id, "run": record.id, "after": thread.history_from}
-        found = connection.execute(_MESSAGES, key).mappings()
-        stored = [Message(**{**row, "metadata": row["metadata"] or {}}) for row in found]
+        stored = message_rows.parse(connection.execute(_MESSAGES, key))
     # The steps that a feature took, such as an intake form, come first.
     replies = [m for m in stored if (m.role, m.run_id) == ("assistant", record.id)]
     replies = replies[Progress(record).given_steps :]
-    if not replies:
+    if not replies or any(map(message_rows.is_damaged, stored)):
         return None
     start = stored.index(replies[0])
     turn = Turn(record, thread, stored[:start], calls_in(stored[start:]), steps=len(replies))

@@ -11,7 +11,7 @@ from flask_agora.routing.htmx import wants_fragment
 from flask_agora.routing.rendering import html_response, page, refusal_page, render
 from flask_agora.routing.routes import Caller, Routes
 from flask_agora.runs.views import approval_view, message_views
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.tables.core import messages
 from flask_agora.values import stages
 from flask_agora.values.errors import not_found
@@ -104,7 +104,7 @@ def _messages(connection: sa.Connection, approval: Approval) -> list[Message]:
         return []
     return [
         message
-        for message in rows.read_messages(connection, approval.thread_id, asked - 1)
+        for message in message_rows.read(connection, approval.thread_id, asked - 1)
         if message.seq == asked or (message.run_id, message.role) == (run.id, "assistant")
     ]
 

@@ -23,7 +23,7 @@ from flask_agora.runs import stop_reasons
 from flask_agora.runs.lifecycle import failure_of
 from flask_agora.runs.state import Progress
 from flask_agora.runs.views import message_views
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.values.records import UNSETTLED, Approval, Run, Thread
 from flask_agora.values.shapes import MessageView
 from flask_agora.web.pages.cards import card_view
@@ -70,7 +70,7 @@ class Transcript:
         with caller.runtime.store.read() as connection:
             # Read the run first, so that it is never shown as ended without its last message.
             run = _latest_run(connection, thread)
-            messages = rows.read_messages(connection, thread.id, skipped)
+            messages = message_rows.read(connection, thread.id, skipped)
             column = rows.approvals.c
             since = messages[0].created_at if messages and skipped else 0
             recent = column.status.in_(UNSETTLED) | (column.settled_at >= since)

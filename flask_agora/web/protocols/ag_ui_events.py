@@ -6,7 +6,7 @@ from typing import Any
 from flask_agora.messages import Json
 from flask_agora.runs.views import message_views
 from flask_agora.runtime import Runtime
-from flask_agora.store import rows
+from flask_agora.store import message_rows
 from flask_agora.values import events
 from flask_agora.values.events import Event
 from flask_agora.values.shapes import MessageView
@@ -59,7 +59,7 @@ class ClientView:
 
     def _catch_up(self, thread_id: str) -> Iterator[Event]:
         with self._runtime.store.read() as connection:
-            stored = rows.read_messages(connection, thread_id)
+            stored = message_rows.read(connection, thread_id)
         # What is stored after that message is still to come in this stream.
         while stored and stored[-1].metadata.get("clientId") != self.behind_at:
             stored.pop()

@@ -12,7 +12,7 @@ from flask_agora.routing.bodies import Body
 from flask_agora.routing.routes import Caller
 from flask_agora.runs.follow import RunFollower
 from flask_agora.runs.reader import NO_CURSOR
-from flask_agora.store import rows
+from flask_agora.store import message_rows, rows
 from flask_agora.store.tables.core import messages
 from flask_agora.values.errors import Refusal, not_found
 from flask_agora.values.records import Approval, Run, Thread
@@ -110,4 +110,4 @@ def last_turn(caller: Caller, thread: Thread | None) -> list[Message]:
     )
     with caller.runtime.store.read() as connection:
         seq = connection.scalar(last)
-        return rows.read_messages(connection, thread.id, seq - 1) if seq else []
+        return message_rows.read(connection, thread.id, seq - 1) if seq else []
