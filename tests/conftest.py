@@ -1,5 +1,6 @@
 import contextlib
 import sqlite3
+import threading
 
 import pytest
 import sqlalchemy as sa
@@ -46,9 +47,11 @@ def _migrated_sqlite(tmp_path_factory):
 def _copied_schema(request, _migrated_sqlite, monkeypatch):
     """Outside tests/store, an empty SQLite store is copied: migrating takes longer than a test."""
     upgrade = migrate.upgrade
+    # Or an app that also found the store empty would copy over what the first has written.
+    lock = threading.Lock()
 
     def copy_or_upgrade(store):
-        with store.read() as connection:
+        with lock, store.read() as connection:
             if store.dialect == "sqlite" and not sa.inspect(connection).get_table_names():
                 with contextlib.closing(sqlite3.connect(_migrated_sqlite)) as template:
                     return template.backup(connection.connection.driver_connection)
