@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from flask_agora import Actor
 from flask_agora.features.search import indexer
 from flask_agora.testing import ScriptedModel, call, use_model
+from tests.support.crashes import freeze
 from tests.support.statements import statements_of
 
 RECENT = "/governance/threads/recent"
@@ -150,6 +151,8 @@ def test_a_thread_that_changes_while_it_is_indexed_is_indexed_again(host, monkey
 
 
 def test_a_sweep_makes_one_more_statement_for_each_new_thread(host):
+    freeze(host)  # A periodic sweep would index some of the threads.
+
     def cost(threads):
         for _ in range(threads):
             talk(host, "Hello")
