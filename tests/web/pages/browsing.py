@@ -16,7 +16,7 @@ import threading
 from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, wait_until
 
 PHONE = {"viewport": {"width": 375, "height": 700}}
 expect.set_options(timeout=30_000)
@@ -45,6 +45,8 @@ def say(page, text):
     """Send a message from the chat page, and wait until it is taken."""
     composer = page.get_by_label("Message", exact=True)
     composer.fill(text)
+    # A frame can show before its scripts have run.
+    wait_until(lambda: composer.evaluate("() => document.readyState") == "complete")
     composer.press("Enter")
     expect(composer).to_have_value("")
 

@@ -141,3 +141,17 @@ def test_the_rename_dialog_shows_its_error_and_forgets_cancelled_text(site, live
     button(page, "Rename").click()
     expect(page.get_by_label("Title")).to_have_value("Returns")
     expect(page.locator("#rename .error")).to_be_hidden()
+
+
+def test_a_send_before_the_scripts_have_loaded_keeps_the_text_out_of_the_address(site):
+    page, held = site.open(), []
+    page.route("**/composer.js*", lambda route: held.append(route), times=1)
+    page.goto(address := page.url, wait_until="commit")
+    composer = page.get_by_label("Message", exact=True)
+    composer.fill("My card number")
+    button(page, "Send").click()
+    held.pop().continue_()
+    page.wait_for_load_state()
+    assert (page.url, composer.input_value()) == (address, "My card number")
+    button(page, "Send").click()
+    expect(page.locator(".bubble")).to_have_text(["My card number"])

@@ -43,6 +43,13 @@ def test_a_page_forbids_inline_code_and_framing_and_its_files_are_served(host, p
             assert served.status_code == 200
 
 
+def test_only_a_search_form_can_put_its_fields_in_the_address():
+    pages = "".join(path.read_text() for path in (ROOT / "templates").rglob("*.html"))
+    forms = re.findall(r"<form\b.*", pages)
+    assert forms
+    assert [form for form in forms if not re.search('method="dialog"|role="search"', form)] == []
+
+
 def test_a_signed_out_browser_goes_to_the_hosts_login_view(host):
     host.app.add_url_rule("/login", "login", lambda: "")
     LoginManager(host.app).login_view = "login"
