@@ -14,8 +14,8 @@ from tests.support.services import WebServer
 
 GOAL = 0.03
 CHATS, INBOXES, CARDS = 500, 50, 5
-# A chat reconnects about once a minute, so the window holds at least two reconnections of each.
-SECONDS = 130
+# An idle chat reconnects and is read again after ten minutes, so the window holds that once.
+SECONDS = 620
 # A multiple of the heartbeat and of the inbox's interval, so that both are spread evenly.
 RAMP_SECONDS = 15
 _POSTGRES = {

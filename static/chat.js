@@ -118,7 +118,7 @@ document.addEventListener("beforetoggle", ({ target, newState }) => {
 
 const SILENCE_MS = 45_000;
 let connection;
-// Set if the server cannot spare an open connection: the milliseconds until the page asks again.
+// The milliseconds until the page asks again, if the server has named them, as it does for polling.
 let pollIn;
 
 async function listen(controller, heard) {

@@ -25,6 +25,8 @@ IN_TRANSIT_SECONDS = 0.5
 """How long to wait for an event that another process may not have written to the log yet."""
 THREAD_SECONDS = 60
 """How long a thread's stream lasts. The client then reconnects, and is authorized again."""
+IDLE_SECONDS = 600
+"""How long it may last if it sends only heartbeats after that."""
 _ROUNDS_A_HEARTBEAT = 5
 """With only one, all idle streams would wake at once, and hold up the turns that are running."""
 _LEAVING_SECONDS = 0.015
@@ -239,6 +241,11 @@ class ThreadFollower(Follower):
     ) -> None:
         super().__init__(source, thread_id, None)
         self._deadline = time.monotonic() + THREAD_SECONDS
+        self._is_idling = False
+        self.may_idle: Callable[[], bool] = lambda: False
+        """Asked at the deadline. If true, the stream stays open until there is an event."""
+        self.has_withheld = False
+        """Whether it ended at an event, which the client must be authorized again to see."""
         try:
             self._attach(cursor, snapshot, last_seq)
         except BaseException:
@@ -264,6 +271,16 @@ class ThreadFollower(Follower):
         else:
             reader.last_seq = self._source.last_seqs([self._thread_id]).get(self._thread_id, 0)
         reader.read(history[start:])
+
+    def batches(self) -> Iterator[list[Frame]]:
+        for batch in super().batches():
+            if batch and self._is_idling:
+                self.has_withheld = True
+                return
+            yield batch
+            if not self._is_idling and time.monotonic() > self._deadline and self.may_idle():
+                self._is_idling = True
+                self._deadline += IDLE_SECONDS - THREAD_SECONDS
 
     def _over(self) -> bool:
         leaving = self._source.shutdown.begun and self._reader.run is None

@@ -50,6 +50,9 @@ class Bookmark:
     def is_current(self, thread: Thread) -> bool:
         return time.time() < self.read_at + FRESH_SECONDS and self.thread == _digest(thread)
 
+    def expired(self) -> Self:
+        return dataclasses.replace(self, read_at=0)
+
     def holds(self, item: Item) -> bool:
         return _checksum(item) in self.items
 

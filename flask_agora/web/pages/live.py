@@ -13,7 +13,7 @@ from flask_agora.host.locales import locale, speaking
 from flask_agora.messages import Json
 from flask_agora.routing import sse
 from flask_agora.routing.routes import Caller
-from flask_agora.runs.follow import Follower
+from flask_agora.runs.follow import Follower, ThreadFollower
 from flask_agora.store.database import UNAVAILABLE
 from flask_agora.values.errors import Refusal
 from flask_agora.values.records import Thread
@@ -21,7 +21,7 @@ from flask_agora.web.pages.bookmarks import Bookmark
 from flask_agora.web.pages.drafts import Drafts
 from flask_agora.web.pages.transcript import Item, Transcript, revision_of
 
-POLL_MS_RUNNING, POLL_MS_IDLE = 500, 2000
+POLL_MS_AT_ONCE, POLL_MS_RUNNING, POLL_MS_IDLE = 1, 500, 2000
 
 
 class LivePage:
@@ -43,13 +43,14 @@ class LivePage:
         self._bookmark: Bookmark | None = None
         """What the page shows, unless that may change while the thread's row stays the same."""
 
-    def frames(self, follower: Follower, shown: str | None) -> Iterator[bytes]:
+    def frames(self, follower: ThreadFollower, shown: str | None) -> Iterator[bytes]:
         """``shown`` is the revision that the page has. If it is current, nothing is drawn again."""
         self._bookmark = bookmark = Bookmark.parse(shown)
         shown = bookmark.revision if bookmark else shown
         is_current = bookmark is not None and bookmark.is_current(self._thread)
         # The page drops its bookmark, so that it can still connect for a fresh look.
         opening: Json = {"revision": shown} if is_current else {}
+        follower.may_idle = lambda: self._bookmark is not None
         try:
             for batch in follower.batches():
                 changed = [self._drafts.read(event) for _, event in batch]
@@ -61,7 +62,10 @@ class LivePage:
                 if text := self._drafts.take_text():
                     update["text"] = text
                 yield sse.frames([update] if update else [])
-            if self._bookmark:
+            if self._bookmark and follower.has_withheld:
+                outdated = str(self._bookmark.expired())
+                yield sse.frames([{"revision": outdated, "poll": POLL_MS_AT_ONCE}])
+            elif self._bookmark:
                 yield sse.frames([{"revision": str(self._bookmark)}])
         except (Refusal, *UNAVAILABLE):
             return  # The page reconnects, and is then told why it is refused.

@@ -3,16 +3,19 @@
 import json
 
 import pytest
+from playwright.sync_api import expect
 
 from flask_agora.runs import follow
 from flask_agora.web.pages import bookmarks
 from flask_agora.web.pages.transcript import Transcript
 from tests.support.model_server import call
+from tests.web.pages.browsing import say
 
 
 @pytest.fixture
 def reads(monkeypatch):
     monkeypatch.setattr(follow, "THREAD_SECONDS", 0.05)
+    monkeypatch.setattr(follow, "IDLE_SECONDS", 0.05)
     made, read = [], Transcript.read
     monkeypatch.setattr(Transcript, "read", lambda *given: made.append(1) or read(*given))
     return made
@@ -70,3 +73,40 @@ def test_a_thread_with_an_open_approval_is_always_read_again(live, model, reads)
     thread = live.user().chat()["threadId"]
     listen(live.user(), thread, listen(live.user(), thread)[1])
     assert len(reads) == 2
+
+
+def test_an_idle_stream_outlasts_its_minute_but_then_shows_nothing(live, model, monkeypatch):
+    monkeypatch.setattr(follow, "THREAD_SECONDS", 0.05)
+    model.script(["First answer.", "A secret."])
+    user = live.user()
+    thread = user.chat("First question")["threadId"]
+    with user.get(f"/ui/threads/{thread}/live") as response:
+        chunks = iter(response.response)
+        assert b"First answer" in next(chunks)
+        assert [b"data:" in next(chunks) for _ in range(3)] == [False] * 3
+        user.chat("Tell me", threadId=thread)
+        [last] = [json.loads(chunk[5:]) for chunk in chunks if b"data:" in chunk]
+    assert set(last) == {"revision", "poll"}
+    monkeypatch.setattr(follow, "IDLE_SECONDS", 0.05)
+    html, _ = listen(user, thread, last["revision"])
+    assert "A secret" in html
+    assert "First question" not in html
+
+
+def test_a_stream_with_an_open_approval_ends_after_its_minute(live, model, monkeypatch):
+    monkeypatch.setattr(follow, "THREAD_SECONDS", 0.05)
+    live.add_refund(approver="finance")
+    model.script([call("refund", number=7, amount=1), "Asked."])
+    assert "Asked" in listen(live.user(), live.user().chat()["threadId"])[0]
+
+
+def test_a_page_that_has_been_idle_shows_the_next_turn(site, model, monkeypatch):
+    monkeypatch.setattr(follow, "THREAD_SECONDS", 0.05)
+    model.script(["First answer.", "Second answer."])
+    page = site.open()
+    say(page, "One")
+    expect(page.get_by_text("First answer.")).to_be_visible()
+    page.wait_for_timeout(1500)
+    say(page, "Two")
+    expect(page.locator(".answer")).to_have_text(["First answer.", "Second answer."])
+    expect(page.locator(".bubble")).to_have_text(["One", "Two"])
